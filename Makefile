@@ -1,0 +1,43 @@
+# Needs only Python 3.11+ and make. Choose a Python with `make PYTHON=python3.13 ...`.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: up test test-peers lint bench
+
+up: .venv/run.ok
+	@exec $(BIN)/midwatch up $(ARGS)
+
+test: .venv/dev.ok
+	$(BIN)/pytest -n 3 $(ARGS)
+
+test-peers: .venv/dev.ok .peers/hermes/ok
+	$(BIN)/pytest -m peers tests/peers/test_hermes.py $(ARGS)
+
+lint: .venv/dev.ok
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev.ok
+	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/memory.py
+
+.venv/pip.ok:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midwatch needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/run.ok: .venv/pip.ok pyproject.toml constraints.txt
+	$(PIP) -e .
+	@touch $@
+
+.venv/dev.ok: .venv/pip.ok pyproject.toml constraints.txt
+	$(PIP) -e '.[dev]'
+	@touch $@ .venv/run.ok
+
+.peers/hermes/ok: tests/peers/hermes-requirements.txt
+	$(PYTHON) -m venv .peers/hermes
+	.peers/hermes/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@

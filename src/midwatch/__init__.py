@@ -1,0 +1,47 @@
+"""Midwatch: nothing an always-on AI agent does fails silently.
+
+The names in `__all__` are the whole public API.
+"""
+
+from typing import TYPE_CHECKING
+
+from midwatch.core.errors import (
+    AgentDown,
+    ConfigError,
+    Conflict,
+    InvalidInput,
+    MidwatchError,
+    NotFound,
+    Unavailable,
+)
+from midwatch.core.types import Attachment, Exchange, Message, Reply, Silence, Turn
+
+if TYPE_CHECKING:
+    from midwatch.server.embed import Gateway
+
+__all__ = [
+    "AgentDown",
+    "Attachment",
+    "ConfigError",
+    "Conflict",
+    "Exchange",
+    "Gateway",
+    "InvalidInput",
+    "Message",
+    "MidwatchError",
+    "NotFound",
+    "Reply",
+    "Silence",
+    "Turn",
+    "Unavailable",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Every worker process imports this package, and none of them needs a server.
+        if name == "Gateway":
+            from midwatch.server.embed import Gateway
+
+            return Gateway
+        raise AttributeError(f"module 'midwatch' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from midwatch.cli import main
+
+main()

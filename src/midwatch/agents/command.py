@@ -1,0 +1,73 @@
+"""Runs a program for one turn. It runs under a worker, which ends it if the gateway dies."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from midwatch.core import limits
+from midwatch.core.errors import AgentDown, TurnFailed
+from midwatch.core.types import Attachment, Reply, Turn
+
+_TRY_LATER = 75  # EX_TEMPFAIL
+_OUTPUT_BYTES = 4 * limits.REPLY_CHARS
+_ERROR_TAIL_BYTES = 600
+
+
+def run_command(command: Sequence[str], scratch: Path, turn: Turn) -> Reply:
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        (outbox := folder / "outbox").mkdir()
+        (folder / "text").write_bytes(turn.text.encode())
+        (folder / "turn.json").write_bytes(_describe(turn, folder))
+        environment = os.environ | {
+            "MIDWATCH_CONVERSATION": turn.conversation,
+            "MIDWATCH_MESSAGE_ID": turn.message_id,
+            "MIDWATCH_ATTEMPT": str(turn.attempt),
+            "MIDWATCH_TURN": str(folder / "turn.json"),
+            "MIDWATCH_OUTBOX": str(outbox),
+        }
+        output = _run(command, environment, folder)
+        files = [Attachment.from_path(path) for path in sorted(outbox.iterdir())]
+        return Reply(output.decode("utf-8-sig", "replace").rstrip(), files)
+
+
+def _describe(turn: Turn, folder: Path) -> bytes:
+    attachments = []
+    for number, file in enumerate(turn.attachments):
+        # The sender chose the name, so only a harmless suffix of it reaches the file system.
+        suffix = Path(file.name).suffix
+        path = folder / f"{number}{suffix if suffix[1:].isalnum() and len(suffix) < 12 else ''}"
+        path.write_bytes(file.data)
+        attachments.append({"name": file.name, "media_type": file.media_type, "path": str(path)})
+    history = [{"text": past.text, "reply": past.reply} for past in turn.history]
+    fields = msgspec.structs.asdict(turn) | {"attachments": attachments, "history": history}
+    return msgspec.json.encode(fields)
+
+
+def _run(command: Sequence[str], environment: dict[str, str], folder: Path) -> bytes:
+    with (folder / "text").open("rb") as text, (folder / "errors").open("w+b") as errors:
+        try:
+            process = subprocess.Popen(
+                command, stdin=text, stdout=subprocess.PIPE, stderr=errors, env=environment
+            )
+        except OSError as error:
+            raise AgentDown(f"{command[0]} cannot be started: {error.strerror}") from None
+        with process:
+            assert process.stdout is not None
+            output = process.stdout.read(_OUTPUT_BYTES + 1)
+            if len(output) > _OUTPUT_BYTES:
+                process.kill()
+                raise TurnFailed(f"{command[0]} wrote more than {_OUTPUT_BYTES:,} bytes")
+        errors.seek(max(errors.seek(0, os.SEEK_END) - _ERROR_TAIL_BYTES, 0))
+        said = errors.read().decode(errors="replace").strip()
+    if said:
+        print(said)  # the gateway logs a worker's output
+    if (status := process.returncode) == 0:
+        return bytes(output)
+    ended = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    failure = AgentDown if status == _TRY_LATER else TurnFailed
+    raise failure(f"{command[0]} {ended}" + (f": {said}" if said else ""))

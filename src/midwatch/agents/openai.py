@@ -1,0 +1,46 @@
+"""Any OpenAI-compatible endpoint. It has no memory, so we send the history each time."""
+
+import asyncio
+
+from midwatch.agents.base import AgentSettings, Surroundings
+from midwatch.agents.completions import CompletionsAgent
+from midwatch.agents.prompts import user_message
+from midwatch.core.config import Text, Token, Url
+from midwatch.core.protocols import Agent
+from midwatch.core.types import Reply, Turn
+from midwatch.core.work import NO_REPLY, Answer, Job
+
+
+class OpenAISettings(AgentSettings, frozen=True, kw_only=True):
+    url: Url
+    model: Text
+    api_key: Token | None = None
+    system: Text | None = None
+
+    def build(self, surroundings: Surroundings) -> Agent:
+        return OpenAIAgent(self)
+
+
+class OpenAIAgent(CompletionsAgent):
+    wants_history = True
+
+    def __init__(self, settings: OpenAISettings) -> None:
+        super().__init__(settings.url, settings.api_key)
+        self._settings = settings
+
+    async def run(self, turn: Turn, job: Job) -> Answer:
+        messages = await asyncio.to_thread(self._messages, turn)  # pictures take a while to encode
+        # Streamed, because a proxy cuts a connection that is silent for as long as models think.
+        request = {"model": self._settings.model, "messages": messages, "stream": True}
+        done = await self.complete(request)
+        return Answer(Reply(done.text), cut_short=done.cut_short)
+
+    def _messages(self, turn: Turn) -> list[dict[str, object]]:
+        system = self._settings.system
+        messages: list[dict[str, object]] = (
+            [{"role": "system", "content": system}] if system else []
+        )
+        for past in turn.history:
+            messages.append(user_message(past, direct=turn.direct))
+            messages.append({"role": "assistant", "content": past.reply or NO_REPLY})
+        return [*messages, user_message(turn, direct=turn.direct)]

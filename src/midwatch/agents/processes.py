@@ -1,0 +1,107 @@
+"""The `python` and `command` agents. Both run in worker processes."""
+
+import asyncio
+import logging
+import os
+import re
+import shlex
+import shutil
+from typing import Annotated
+
+from msgspec import field
+
+from midwatch.agents import wire
+from midwatch.agents.base import AgentSettings, Surroundings
+from midwatch.agents.pool import Pool
+from midwatch.core import config
+from midwatch.core.errors import AgentDown, ConfigError
+from midwatch.core.logs import log
+from midwatch.core.protocols import Agent
+from midwatch.core.types import Turn
+from midwatch.core.work import Answer, Job
+
+_FIRST_LOAD_S = 10
+TARGET = re.compile(r"([\w.-]+?)(?:\.py)?:([\w.]+)")
+
+
+def _target(value: object) -> str:
+    if not (found := TARGET.fullmatch(config.text(value))):
+        raise ValueError('must be "module:function", such as "my_agent:reply" for my_agent.py')
+    return f"{found[1]}:{found[2]}"
+
+
+def _command(value: object) -> tuple[str, ...]:
+    if isinstance(value, list):
+        words = config.strings(value)
+    else:
+        words = tuple(shlex.split(config.text(value), posix=os.name == "posix"))
+        if {"|", "&&", "||", ";", ">", "<"} & set(words):
+            raise ValueError('is not run by a shell. For a pipeline write ["sh", "-c", "..."]')
+    if not words or not words[0]:
+        raise ValueError("names no program")
+    return words
+
+
+class PythonSettings(AgentSettings, frozen=True, kw_only=True):
+    target: Annotated[str, _target]
+    env: dict[str, str] = field(default_factory=dict)
+
+    def build(self, surroundings: Surroundings) -> Agent:
+        return ProcessAgent(wire.Setup(target=self.target), self.env, surroundings)
+
+
+class CommandSettings(AgentSettings, frozen=True, kw_only=True):
+    command: Annotated[tuple[str, ...], _command]
+    env: dict[str, str] = field(default_factory=dict)
+
+    def build(self, surroundings: Surroundings) -> Agent:
+        program, folder = self.command[0], surroundings.config_file.absolute().parent
+        search_path = {**surroundings.environment, **self.env}.get("PATH")
+        has_folder = os.sep in program or "/" in program
+        if not shutil.which(folder / program if has_folder else program, path=search_path):
+            beside = (folder / program).exists() and not has_folder
+            raise ConfigError(
+                f"{surroundings.config_file}: agent.command: {program!r} is not a program that can "
+                + (f"be found. Write ./{program}" if beside else "be run. Check its path and mode.")
+            )
+        setup = wire.Setup(command=self.command, scratch=str(surroundings.scratch))
+        return ProcessAgent(setup, self.env, surroundings)
+
+
+class ProcessAgent(Agent):
+    wants_history = True
+
+    def __init__(self, setup: wire.Setup, env: dict[str, str], surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._key = "agent.target" if setup.target else "agent.command"
+        folder = surroundings.config_file.absolute().parent
+        self._pool = Pool(setup, folder, {**surroundings.environment, **env}, surroundings.clock)
+
+    async def open(self) -> None:
+        await asyncio.to_thread(self._empty_scratch)
+        try:
+            async with asyncio.timeout(_FIRST_LOAD_S):
+                await self._pool.check()
+        except TimeoutError:
+            log(logging.WARNING, "agent.slow_to_load", detail="intake starts without waiting")
+        except AgentDown as error:
+            file = self._surroundings.config_file
+            raise ConfigError(
+                f"{file}: {self._key}: {error}. It is looked for in {file.absolute().parent}, and "
+                "runs with the packages that are installed beside Midwatch."
+            ) from None
+
+    def _empty_scratch(self) -> None:
+        scratch = self._surroundings.scratch
+        scratch.mkdir(mode=0o700, exist_ok=True)
+        for leftover in scratch.glob("tmp*"):  # of turns that were killed
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    async def check(self) -> None:
+        await self._pool.check()
+
+    async def run(self, turn: Turn, job: Job) -> Answer:
+        return Answer(await self._pool.run(turn))
+
+    async def close(self) -> None:
+        await self._pool.close()

@@ -1,0 +1,97 @@
+"""The Telegram channel: its settings, and its parts put together."""
+
+import hmac
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from midwatch.channels.base import ChannelSettings
+from midwatch.channels.telegram import addresses, parts
+from midwatch.channels.telegram.api import BotApi
+from midwatch.channels.telegram.receiver import Receiver
+from midwatch.channels.telegram.sender import Sender
+from midwatch.channels.telegram.updates import Bot
+from midwatch.core import config
+from midwatch.core.clock import Clock
+from midwatch.core.protocols import Accept, Channel
+from midwatch.core.secrets import Secret
+from midwatch.core.types import Reply
+from midwatch.core.work import Address, Part, Problem, Send, SendResult
+
+
+def _bot_token(value: object) -> Secret:
+    token = config.token(value)
+    if not re.fullmatch(r"[0-9]{1,19}:[\w-]+", token):
+        raise ValueError('must be the token from @BotFather, which looks like "123456:ABC-DEF..."')
+    Secret(token.partition(":")[2])  # it may turn up in a URL with the colon escaped
+    return token
+
+
+class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
+    token: Annotated[Secret, _bot_token]
+    api_url: config.Url = "https://api.telegram.org"
+    webhook_url: config.Url | None = None
+    groups: Literal["all", "mentioned"] = "all"
+
+    def __post_init__(self) -> None:
+        for sender in self.allow:
+            if not re.fullmatch(r"\*|-?[0-9]+", sender):
+                raise ValueError(
+                    f"allow holds {sender!r}, but takes numeric user ids, since names can change "
+                    "hands. Write to the bot once: the gateway's log then shows your id."
+                )
+
+    def needs_hooks(self) -> bool:
+        return self.webhook_url is not None
+
+    def build(self, name: str, clock: Clock) -> Channel:
+        return Telegram(name, self, clock)
+
+
+class Telegram(Channel):
+    def __init__(self, name: str, settings: TelegramSettings, clock: Clock) -> None:
+        self.allow = settings.allow
+        self.on_unknown = settings.on_unknown
+        self._name = name
+        self._api = BotApi(settings.api_url.removesuffix("/bot"), settings.token)
+        bot = Bot(name, int(settings.token.partition(":")[0]), "", settings.groups == "mentioned")
+        # Derived, so that it is the same after a restart and there is nothing more to configure.
+        secret = Secret(hmac.new(settings.token.encode(), b"webhook", "sha256").hexdigest())
+        webhook = (settings.webhook_url, secret) if settings.webhook_url else None
+        self._receiver = Receiver(self._api, bot, webhook, clock)
+        self._sender = Sender(self._api, clock)
+
+    async def open(self) -> None:
+        await self._api.open()
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def receive(self, accept: Accept) -> None:
+        await self._receiver.run(accept)
+
+    async def hook(self, headers: Mapping[str, str], body: bytes, accept: Accept) -> int:
+        return await self._receiver.hook(headers, body, accept)
+
+    def problems(self) -> list[Problem]:
+        return self._receiver.problems()
+
+    def address(self, conversation: str) -> Address:
+        return addresses.address(self._name, *addresses.parse(conversation))
+
+    def split(self, reply: Reply) -> tuple[Part, ...]:
+        return parts.split(reply)
+
+    async def send(self, send: Send, mark: str | None) -> SendResult:
+        return await self._sender.send(send, mark)
+
+    async def resolve(self, send: Send) -> Literal["unknown"]:
+        """A bot can neither read a chat back nor give a send a key."""
+        return "unknown"
+
+    async def fetch(self, handle: str) -> bytes:
+        return await self._api.download(handle)
+
+    async def typing(self, address: Address) -> None:
+        target = addresses.target(address.conversation)
+        await self._api.call("sendChatAction", {**target, "action": "typing"})

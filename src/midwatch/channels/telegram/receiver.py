@@ -1,0 +1,173 @@
+"""Takes updates in, by polling or by webhook, and confirms only what the store has taken."""
+
+import hmac
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from midwatch.channels.telegram.api import ApiError, BotApi
+from midwatch.channels.telegram.updates import Bot, read_update
+from midwatch.core.clock import Clock, outage_backoff_s, spoken
+from midwatch.core.errors import Unavailable
+from midwatch.core.logs import log
+from midwatch.core.protocols import Accept
+from midwatch.core.work import Accepted, Problem
+
+_LONG_POLL_S = 25
+_SHORTEST_POLL_S = 0.1  # against a server that does not hold polls open
+_WEBHOOK_CHECK_S = 60
+_BLIP_S = 10
+_SILENT_S = 2 * _WEBHOOK_CHECK_S
+_CONFLICT_IS_NORMAL_S = 60  # our own last poll lives on for a while after a restart
+_CONFLICT_OVER_S = 120
+SECRET_HEADER = "X-Telegram-Bot-Api-Secret-Token"
+
+
+class Receiver:
+    def __init__(
+        self, api: BotApi, bot: Bot, webhook: tuple[str, str] | None, clock: Clock
+    ) -> None:
+        """`webhook` is its URL and secret. Without one, we poll."""
+        self._api = api
+        self._bot = bot
+        self._webhook = webhook
+        self._clock = clock
+        self._identified = False
+        self._offset: int | None = None
+        self._registered = False
+        self._heard_at = clock.monotonic()
+        self._trouble: tuple[float, Unavailable] | None = None  # since when, and the latest error
+        self._conflicts: tuple[float, float] | None = None  # the first and latest of a run of them
+
+    async def run(self, accept: Accept) -> None:
+        tries = 0
+        while True:
+            try:
+                await self._identify()
+                await (self._mind_webhook(*self._webhook) if self._webhook else self._poll(accept))
+            except Unavailable as error:
+                tries += 1
+                await self._clock.sleep(self._note(error, tries))
+            else:
+                tries, self._trouble, self._heard_at = 0, None, self._clock.monotonic()
+                if self._webhook:
+                    await self._clock.sleep(_WEBHOOK_CHECK_S)
+
+    async def _identify(self) -> None:
+        if not self._identified:
+            me = await self._api.call("getMe", {})
+            username = str(me.get("username", "")) if isinstance(me, dict) else ""
+            self._bot, self._identified = replace(self._bot, username=username), True
+            log(logging.INFO, "channel.connected", channel=self._bot.channel, bot=username)
+
+    async def _poll(self, accept: Accept) -> None:
+        began = self._clock.monotonic()
+        updates = await self._get_updates()
+        # An offset is sent only until Telegram has seen it. Kept for longer, it would discard
+        # new updates once their numbers restart from a lower value.
+        self._offset = None
+        if not updates:
+            await self._clock.sleep(max(began + _SHORTEST_POLL_S - self._clock.monotonic(), 0))
+            return
+        results = await accept([read_update(update, self._bot) for update in updates])
+        for update, result in zip(updates, results, strict=True):
+            if isinstance(result, Unavailable):
+                raise result
+            self._offset = update["update_id"] + 1
+        if all(isinstance(result, Accepted) and result.repeat for result in results):
+            await self._clock.sleep(_SHORTEST_POLL_S)
+
+    async def _get_updates(self) -> list[dict[str, Any]]:
+        # An empty allowed_updates undoes any filter that an earlier program left on this bot.
+        params: dict[str, object] = {"timeout": _LONG_POLL_S, "allowed_updates": []}
+        if self._offset is not None:
+            params["offset"] = self._offset
+        try:
+            updates = await self._api.call("getUpdates", params)
+        except ApiError as error:
+            if error.status == 409 and error.mentions("webhook"):
+                await self._api.call("deleteWebhook", {"drop_pending_updates": False})
+                log(logging.WARNING, "channel.webhook_removed", channel=self._bot.channel)
+            raise
+        if not isinstance(updates, list) or not all(map(_is_update, updates)):
+            raise ApiError("getUpdates did not return a list of updates")
+        return updates
+
+    async def _mind_webhook(self, url: str, secret: str) -> None:
+        """Calls that never reach us leave no trace here, so ask Telegram how they are going."""
+        if not self._registered:
+            # One connection: Telegram's calls would otherwise overtake each other.
+            params = {"url": url, "secret_token": secret, "max_connections": 1}
+            await self._api.call("setWebhook", {**params, "allowed_updates": []})
+            self._registered = True
+            return
+        info = await self._api.call("getWebhookInfo", {})
+        if not isinstance(info, dict) or info.get("url") != url:
+            self._registered = False
+            raise ApiError("another program has changed or removed our webhook", status=409)
+        failed_at = info.get("last_error_date")
+        recent = isinstance(failed_at, int) and self._clock.now_ms() / 1000 - failed_at < 180
+        if info.get("pending_update_count") and recent:
+            raise ApiError(
+                f"Telegram has {info['pending_update_count']} update(s) that it cannot deliver to "
+                f"the webhook: {info.get('last_error_message')}"
+            )
+
+    async def hook(self, headers: Mapping[str, str], body: bytes, accept: Accept) -> int:
+        if self._webhook is None:
+            return 404
+        offered = headers.get(SECRET_HEADER, "").encode(errors="replace")
+        if not hmac.compare_digest(offered, self._webhook[1].encode()):
+            return 401
+        try:
+            update = json.loads(body)
+        except (ValueError, RecursionError):
+            return 400
+        if not _is_update(update):
+            return 400
+        await self._identify()
+        (result,) = await accept([read_update(update, self._bot)])
+        return 200 if isinstance(result, Accepted) else 503
+
+    def _note(self, error: Unavailable, tries: int) -> float:
+        """Returns how long to wait."""
+        now = self._clock.monotonic()
+        status, asked_s = (error.status, error.wait_s) if isinstance(error, ApiError) else (None, 0)
+        if status == 409:
+            first, latest = self._conflicts or (now, now)
+            self._conflicts = (first if now - latest < _CONFLICT_OVER_S else now, now)
+            self._heard_at = now
+            return outage_backoff_s(tries, 0)
+        if self._trouble is None:
+            log(logging.WARNING, "channel.failing", channel=self._bot.channel, error=str(error))
+        self._trouble = (self._trouble[0] if self._trouble else now, error)
+        if not isinstance(error, ApiError):
+            return 1  # our own store or backlog, and nobody to be gentle with
+        return max(asked_s, outage_backoff_s(tries, now - self._trouble[0]))
+
+    def problems(self) -> list[Problem]:
+        now, name = self._clock.monotonic(), self._bot.channel
+        if self._trouble:
+            since, error = self._trouble
+            if isinstance(error, ApiError) and error.status in (401, 404):
+                detail = f"Telegram refuses the token ({error}). Check channels.{name}.token"
+                return [Problem("channel-refused", f"{name}: {detail}")]
+            if now - since > _BLIP_S or not self._identified:
+                detail = f"nothing could be received for {spoken(now - since)}: {error}"
+                return [Problem("channel-down", f"{name}: {detail}")]
+        elif now - self._heard_at > _SILENT_S:
+            detail = f"no answer from Telegram for {spoken(now - self._heard_at)}"
+            return [Problem("channel-down", f"{name}: {detail}")]
+        # Polls that succeed in between do not end a conflict: two pollers take turns to win.
+        first, latest = self._conflicts or (now, now)
+        if latest - first > _CONFLICT_IS_NORMAL_S and now - latest < _CONFLICT_OVER_S:
+            detail = "another program uses the same bot token, and takes some of its messages"
+            return [Problem("channel-conflict", f"{name}: {detail}. Stop it.")]
+        return []
+
+
+def _is_update(update: object) -> bool:
+    return isinstance(update, dict) and type(update.get("update_id")) is int

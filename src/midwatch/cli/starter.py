@@ -1,0 +1,62 @@
+"""The first config file."""
+
+import json
+import os
+from pathlib import Path
+
+from midwatch.core.errors import ConfigError
+
+_TEMPLATE = """\
+# Midwatch gateway. Paths are relative to this file, and ${{NAME}} reads the environment.
+state = "gateway-state"      # the store, and the generated API tokens
+listen = "127.0.0.1:8700"
+
+[agent]                      # kind: echo, python, command, openai, hermes or openclaw
+{agent}
+
+# To answer on Telegram, get a token from @BotFather and take the # off these lines.
+# Write to the bot once: the log then shows the id to put in `allow`.
+#
+# [channels.telegram]
+# token = "${{TELEGRAM_BOT_TOKEN}}"
+# allow = []
+"""
+
+
+def agent_table(agent: str, model: str | None) -> dict[str, str]:
+    """What `--agent` stands for."""
+    from midwatch.agents.processes import TARGET
+
+    named = {"model": model} if model else {}
+    if agent.startswith(("http://", "https://")):
+        if not model:
+            raise ConfigError(f"--agent {agent} is a model endpoint, so it needs --model NAME too")
+        # Only OpenAI's own address gets OpenAI's key without being asked.
+        to_openai = agent.startswith("https://api.openai.com/") and "OPENAI_API_KEY" in os.environ
+        key = {"api_key": "${OPENAI_API_KEY}"} if to_openai else {}
+        return {"kind": "openai", "url": agent, **named, **key}
+    if agent == "openclaw":
+        return {"kind": agent, "api_key": "${OPENCLAW_GATEWAY_TOKEN}", **named}
+    if model:
+        raise ConfigError("--model goes with --agent URL, or with --agent openclaw")
+    if agent in ("openai", "python", "command"):
+        raise ConfigError(f"for a {agent} agent, give --agent its URL, module:function or command")
+    if agent == "hermes":
+        return {"kind": agent, "api_key": "${API_SERVER_KEY}"}
+    if agent == "echo":
+        return {"kind": agent}
+    if TARGET.fullmatch(agent):
+        return {"kind": "python", "target": agent}
+    return {"kind": "command", "command": agent}
+
+
+def write(path: Path, agent: dict[str, str]) -> None:
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in agent.items())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_TEMPLATE.format(agent="\n".join(lines)))
+    except FileExistsError:
+        raise ConfigError(f"{path} already exists. Edit it, or name another with -c.") from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}") from None

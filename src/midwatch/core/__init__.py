@@ -1,0 +1,1 @@
+"""Types, protocols, transition tables, the clock, errors and config loading."""

@@ -1,0 +1,83 @@
+"""Reads a TOML file as people really save it."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from midwatch.core import limits
+from midwatch.core.errors import ConfigError, InvalidInput
+from midwatch.core.files import read_bounded
+
+_TYPOGRAPHIC = "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
+_ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = read_bounded(path, limits.CONFIG_BYTES)
+    except FileNotFoundError:
+        raise ConfigError(_missing(path)) from None
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except InvalidInput as error:
+        raise ConfigError(str(error)) from None
+    text = re.sub(r"\r+\n?", "\n", decode_text(data, path))
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: {error}.{_hint(text, str(error))}") from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path}: a value is nested too deeply, or is far too long") from None
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    encoding = _encoding(data)
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise ConfigError(
+            f"{path}: line {line} is not valid {encoding.upper()}. Save the file as UTF-8."
+        ) from None
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in data[:2]:  # UTF-16 with no mark: TOML starts with an ASCII character
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return "utf-8"
+
+
+def _missing(path: Path) -> str:
+    if (notepads := path.with_name(path.name + ".txt")).exists():
+        return f"{path} does not exist, but {notepads.name} does. Remove the .txt from its name."
+    return f"{path} does not exist. Write one with `midwatch init`, or name another with -c."
+
+
+def _hint(text: str, error: str) -> str:
+    """The likely fix. It never quotes the line, which may hold a secret."""
+    number = re.search(r"at line (\d+)", error)
+    lines = text.split("\n")
+    line = lines[int(number[1]) - 1] if number else lines[-1]
+    key = re.match(r"\s*([\w-]+)\s*=", line)
+    where = f" In `{key[1]}`:" if key else ""
+    if any(quote in line for quote in _TYPOGRAPHIC):
+        return f'{where} replace the curly quotes with straight ones (").'
+    if any(space in line for space in _ODD_SPACES):
+        return f"{where} the line holds a non-breaking or invisible space; type it again."
+    if "\\" in line:
+        return f"{where} write a Windows path in single quotes: 'C:\\folder'."
+    if "overwrite" in error or "twice" in error:
+        return f"{where} this is set twice; remove one."
+    if re.match(r"\s*[\w-]+\s*=\s*(True|False|TRUE|FALSE)\b", line):
+        return f"{where} write true or false in lower case."
+    if key and '"' not in line and "'" not in line:
+        return f'{where} text and durations need quotes, as in {key[1]} = "...".'
+    if re.match(r"\s*[\w-]+\s*:", line):
+        return " Write `key = value`, with = and not a colon."
+    return f"{where} check its quotes and brackets." if key else ""

@@ -1,0 +1,182 @@
+"""What passes between channels, the store, turns and the outbox."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from midwatch.core import limits
+from midwatch.core.errors import InvalidInput, TooLarge
+from midwatch.core.states import Lane, MessageState
+from midwatch.core.types import Attachment, Exchange, Reply, Silence
+
+# The channel whose clients fetch their replies, so that a stored reply is its own receipt.
+LOCAL = "http"
+# The whole of a reply that means "I choose to say nothing".
+NO_REPLY = "NO_REPLY"
+
+Origin = Literal["person", "bot", "stop", "post"]
+
+
+class Address(Struct, frozen=True):
+    """Where replies go. The threads of one chat share its rate limit and its order of sends."""
+
+    channel: str
+    conversation: str
+    chat: str
+
+
+class RemoteFile(Struct, frozen=True):
+    """A file that is still on the platform. Its channel fetches it before the turn."""
+
+    name: str
+    media_type: str
+    handle: str
+
+
+class Envelope(Struct, frozen=True, omit_defaults=True):
+    """What is known about a message besides its text. Stored as JSON."""
+
+    sender_name: str = ""
+    direct: bool = True
+    quoted: str = ""
+    reply_to: str = ""  # the platform's id for this message, where a reply should point at it
+
+
+class Verdict(Struct, frozen=True):
+    """An outcome that is known on arrival."""
+
+    state: Literal["rejected", "silent"]
+    reason: str
+
+
+class Part(Struct, frozen=True):
+    """A piece of a reply that fits one call to the platform."""
+
+    text: str = ""
+    layout: str | None = None  # the channel's own formatting data
+    attachment: Attachment | None = None
+
+
+class Inbound(Struct, frozen=True, kw_only=True):
+    """A message on its way into the store."""
+
+    address: Address
+    text: str
+    key: str | None = None  # equal keys on one channel are one message
+    origin: Origin = "person"
+    sender: str = ""
+    lane: Lane = "chat"
+    envelope: Envelope = Envelope()
+    files: tuple[Attachment | RemoteFile, ...] = ()
+    album: str | None = None
+    sent_at_ms: int | None = None
+    verdict: Verdict | None = None
+    parts: tuple[Part, ...] = ()  # a post brings what it will send
+
+
+class Accepted(Struct, frozen=True):
+    id: str
+    state: MessageState
+    repeat: bool = False
+    same_content: bool = True
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """A leased message. `fence` proves the lease when the turn is settled."""
+
+    id: str
+    fence: int
+    attempt: int
+    failures: int  # turns that gave a definite failure; a retry by hand does not reset it
+    address: Address
+    sender: str
+    lane: Lane
+    text: str
+    envelope: Envelope
+    files: tuple[tuple[int, Attachment | RemoteFile], ...]
+    history_end: int
+    session: str | None
+
+
+class Answer(Struct, frozen=True):
+    """What an agent gave back. `session` is its own name for the conversation, if it changed."""
+
+    reply: Reply | Silence
+    session: str | None = None
+    cut_short: bool = False
+
+
+class Finished(Struct, frozen=True, kw_only=True):
+    """The turn produced `parts`, or a silence."""
+
+    parts: tuple[Part, ...] = ()
+    silence: str | None = None
+    exchange: Exchange | None = None  # to append to the history
+    session: str | None = None
+
+
+class Unfinished(Struct, frozen=True):
+    """The turn produced nothing.
+
+    failed: a definite failure. timeout and crashed: the agent may still have done the work.
+    hopeless: a failure that no retry mends. deferred: it never began. held: it needs a person.
+    """
+
+    kind: Literal["failed", "timeout", "crashed", "hopeless", "deferred", "held"]
+    error: str
+    wait_s: float = 0
+
+
+TurnResult = Finished | Unfinished
+
+
+class Send(Struct, frozen=True, kw_only=True):
+    """A leased outbound part."""
+
+    seq: int
+    fence: int
+    key: str  # the same on every try: the platform's idempotency key, where it has one
+    address: Address
+    part: Part
+    reply_to: str
+    doubt_since_ms: int | None  # when the first try with an unknown outcome was recorded
+    insist: bool  # a person asked for it to be sent again
+
+
+class Delivered(Struct, frozen=True):
+    receipt: str
+    rest_s: float = 0  # how long the chat should be left alone before its next send
+
+
+class Undelivered(Struct, frozen=True):
+    """A send without a receipt.
+
+    refused: certainly not sent, and worth another try. limited: the same, after `wait_s`.
+    unknown: perhaps sent. held: perhaps sent, and left for a person to decide.
+    rejected: this part will never be taken. unreachable: nor will any other for this chat.
+    """
+
+    kind: Literal["refused", "limited", "unknown", "held", "rejected", "unreachable"]
+    error: str
+    wait_s: float = 0
+
+
+SendResult = Delivered | Undelivered
+
+
+class Problem(Struct, frozen=True):
+    code: str
+    detail: str
+
+
+def check_attachments(attachments: tuple[Attachment, ...]) -> None:
+    if len(attachments) > limits.ATTACHMENTS:
+        raise TooLarge(f"{len(attachments)} attachments; the limit is {limits.ATTACHMENTS}")
+    for file in attachments:
+        if not isinstance(file, Attachment) or not isinstance(file.data, bytes):
+            raise InvalidInput("each attachment must be a midwatch.Attachment holding bytes")
+        limits.check_name("an attachment's name", file.name)
+        limits.check_name("an attachment's media_type", file.media_type)
+    size = sum(len(file.data) for file in attachments)
+    if size > limits.ATTACHMENT_BYTES:
+        raise TooLarge(f"attachments of {size:,} bytes; the limit is {limits.ATTACHMENT_BYTES:,}")

@@ -1,0 +1,1 @@
+"""Intake, turns, lanes and the chores that keep them honest."""

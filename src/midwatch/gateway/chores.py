@@ -1,0 +1,46 @@
+"""The maintenance timer: checkpoints, overdue messages, retention, and announcing problems."""
+
+import logging
+from contextlib import suppress
+
+from midwatch.core.clock import Clock
+from midwatch.core.errors import CommitUnknown, StoreRefused
+from midwatch.core.logs import log
+from midwatch.gateway.health import Health
+from midwatch.store.store import Store
+
+_TICK_S = 2
+_FIRST_PRUNE_S = 600  # leaves time for a clock that was wrong at boot to be put right
+_PRUNE_EVERY_S = 3_600
+
+
+async def keep_house(store: Store, health: Health, clock: Clock) -> None:
+    announced: set[str] = set()
+    while True:
+        await clock.sleep(_TICK_S)
+        # The store itself logs these two, and reports them to health until a write succeeds.
+        with suppress(StoreRefused, CommitUnknown):
+            await store.tend()
+            await store.housekeep()
+        announced = await _announce(health, announced)
+
+
+async def _announce(health: Health, announced: set[str]) -> set[str]:
+    """Each problem is logged once when it begins and once when it ends."""
+    status = await health.status()
+    problems = status.problems + status.attention
+    for problem in problems:
+        if problem.code not in announced:
+            log(logging.ERROR, "problem.began", code=problem.code, detail=problem.detail)
+    current = {problem.code for problem in problems}
+    for code in sorted(announced - current):
+        log(logging.INFO, "problem.ended", code=code)
+    return current
+
+
+async def apply_retention(store: Store, keep_s: float, clock: Clock) -> None:
+    await clock.sleep(_FIRST_PRUNE_S)
+    while True:
+        while await store.persist(store.prune, keep_s):
+            pass
+        await clock.sleep(_PRUNE_EVERY_S)

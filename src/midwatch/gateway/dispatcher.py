@@ -1,0 +1,131 @@
+"""Keeps every lane full of turns, and sees each turn through to the store."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from midwatch.core.clock import Clock, spoken
+from midwatch.core.rules import Rules
+from midwatch.core.states import Lane
+from midwatch.core.work import LOCAL, Job, Problem, TurnResult, Unfinished
+from midwatch.gateway.turn import TurnRunner
+from midwatch.store.journal import Entry
+from midwatch.store.store import Store
+
+_LOOK_AGAIN_S = 5
+_FREE_CRASHES = 3  # as many as one poisonous message can cause before it is parked
+_WAKING = frozenset({"message.queued", "message.cancelled", "message.held", "clock.gap"})
+
+
+@dataclass(slots=True)
+class _Running:
+    job: Job
+    task: asyncio.Task[None] = field(init=False)
+    deadline: asyncio.Timeout | None = None
+    seconds: int = 0
+
+
+class Dispatcher:
+    def __init__(self, store: Store, runner: TurnRunner, rules: Rules, clock: Clock) -> None:
+        self._store = store
+        self._runner = runner
+        self._rules = rules
+        self._clock = clock
+        self._slots = rules.lanes.slots()
+        self._busy: Counter[Lane] = Counter()
+        self._running: dict[int, _Running] = {}  # by fence
+        self._cancelled: set[str | None] = set()  # since the current lease was asked for
+        self._wake = asyncio.Event()
+        self._draining = False
+        self._crashes = 0
+        self._paused_until = 0.0
+        store.feed.listen(self._notice)
+
+    def pause_after(self, crashes: int) -> None:
+        """A gateway that keeps dying in its turns would pay for each of them again and again."""
+        if crashes > _FREE_CRASHES:
+            pause_s = min(2 ** min(crashes - _FREE_CRASHES, 9), 300)
+            self._crashes, self._paused_until = crashes, self._clock.monotonic() + pause_s
+
+    def problems(self) -> list[Problem]:
+        if (left_s := self._paused_until - self._clock.monotonic()) > 0:
+            detail = f"the gateway died in the midst of turns {self._crashes} times in a row"
+            return [Problem("crash-loop", f"{detail}; turns resume in {spoken(left_s)}")]
+        return self._runner.availability.problems()
+
+    def drain(self) -> None:
+        """Start no more turns. `run` returns once those under way are recorded."""
+        self._draining = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as helpers:
+            watchers = (self._runner.availability.run(self._wake.set), self._time_turns())
+            watching = [helpers.create_task(watcher) for watcher in watchers]
+            async with asyncio.TaskGroup() as turns:
+                while not self._draining:
+                    wait_s = await self._fill_lanes(turns)
+                    await self._clock.wait(self._wake, min(wait_s, _LOOK_AGAIN_S))
+            for task in watching:
+                task.cancel()
+
+    async def _fill_lanes(self, turns: asyncio.TaskGroup) -> float:
+        self._cancelled.clear()
+        if (paused_s := self._paused_until - self._clock.monotonic()) > 0:
+            return paused_s
+        if not self._runner.availability.is_up:
+            return _LOOK_AGAIN_S
+        free = {lane: slots - self._busy[lane] for lane, slots in self._slots.items()}
+        lease = await self._store.persist(self._store.lease, free)
+        for job in lease.jobs:
+            if job.id not in self._cancelled:
+                self._start(job, turns)
+        return _LOOK_AGAIN_S if lease.next_due_s is None else lease.next_due_s
+
+    def _start(self, job: Job, turns: asyncio.TaskGroup) -> None:
+        self._busy[job.lane] += 1
+        running = self._running[job.fence] = _Running(job)
+        running.task = turns.create_task(self._see_through(running))
+        if job.address.channel != LOCAL:
+            typing = turns.create_task(self._runner.show_typing(job.address))
+            running.task.add_done_callback(lambda _: typing.cancel())
+
+    async def _see_through(self, running: _Running) -> None:
+        result = await self._run_in_time(running)
+        # Freed first, so that the slot's next lease shares a commit with this result.
+        self._free(running.job)
+        (owned,) = await self._store.persist(self._store.settle, [(running.job, result)])
+        if owned:
+            self._runner.recorded(running.job, result)
+
+    async def _run_in_time(self, running: _Running) -> TurnResult:
+        try:
+            async with asyncio.timeout(None) as running.deadline:
+                return await self._runner.run(running.job)
+        except TimeoutError:
+            return Unfinished("timeout", f"no reply within {spoken(self._rules.turns.timeout_s)}")
+
+    def _free(self, job: Job) -> None:
+        if self._running.pop(job.fence, None):
+            self._busy[job.lane] -= 1
+            self._wake.set()
+
+    async def _time_turns(self) -> None:
+        """Counts seconds that this process lived through, so a freeze or a sleep kills nothing."""
+        while True:
+            await self._clock.sleep(1)
+            for running in self._running.values():
+                running.seconds += 1
+                overdue = running.seconds > self._rules.turns.timeout_s
+                if overdue and running.deadline and not running.deadline.expired():
+                    running.deadline.reschedule(0)
+
+    def _notice(self, entries: Sequence[Entry]) -> None:
+        if any(entry.event in _WAKING for entry in entries):
+            self._wake.set()
+        if cancelled := {e.message for e in entries if e.event == "message.cancelled"}:
+            self._cancelled |= cancelled
+            for running in [r for r in self._running.values() if r.job.id in cancelled]:
+                running.task.cancel()
+                self._free(running.job)

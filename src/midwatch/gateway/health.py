@@ -1,0 +1,134 @@
+"""Whether work really moves. Worked out when asked for, so it cannot go stale and stay green."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from midwatch.core.clock import Clock, spoken
+from midwatch.core.errors import Unavailable
+from midwatch.core.rules import Rules
+from midwatch.core.states import MOVING
+from midwatch.core.work import Problem
+from midwatch.store.journal import Entry
+from midwatch.store.store import Store
+from midwatch.store.views import Overview
+
+_READ_WITHIN_S = 5
+_WRITE_WITHIN_S = 10
+_SEND_WITHIN_S = 15
+_TURN_WITHIN_S = 60
+_FAILURES_IN_A_ROW = 3
+_FAILURES_MATTER_S = 600
+_LOW_DISK_BYTES = 100_000_000
+_LAG_PROBE_S = 0.5
+_LAG_TOO_LONG_S = 5
+_LAG_REMEMBERED_PROBES = 20
+
+
+class Status(Struct, frozen=True):
+    """`problems` stop work from moving. `attention` waits for a person while the rest goes on."""
+
+    ready: bool
+    problems: list[Problem]
+    attention: list[Problem]
+    overview: Overview | None
+    loop_lag_s: float | None = None
+
+
+class Health:
+    def __init__(
+        self,
+        store: Store,
+        sources: Sequence[Callable[[], list[Problem]]],
+        rules: Rules,
+        clock: Clock,
+    ) -> None:
+        self._store = store
+        self._sources = sources
+        self._rules = rules
+        self._clock = clock
+        self._lags = deque([0.0], maxlen=_LAG_REMEMBERED_PROBES)
+        self._last_turn_at = self._last_failure_at = clock.monotonic()
+        self._failures = 0
+        store.feed.listen(self._notice)
+
+    async def measure_lag(self) -> None:
+        while True:
+            due = self._clock.monotonic() + _LAG_PROBE_S
+            await self._clock.sleep(_LAG_PROBE_S)
+            self._lags.append(max(self._clock.monotonic() - due, 0))
+
+    def _notice(self, entries: Sequence[Entry]) -> None:
+        now = self._clock.monotonic()
+        for entry in entries:
+            if entry.event == "message.running" and '"attempt":1}' in entry.detail:
+                self._last_turn_at = now
+            elif entry.event == "message.answered":
+                self._failures = 0
+            elif entry.event == "message.failed":
+                self._failures, self._last_failure_at = self._failures + 1, now
+
+    async def status(self) -> Status:
+        problems = [problem for source in self._sources for problem in source()]
+        overview = None
+        try:
+            async with asyncio.timeout(_READ_WITHIN_S):
+                overview = await self._store.read.overview()
+            problems += self._flow_problems(overview, explained=bool(problems))
+        except (Unavailable, TimeoutError) as error:
+            problems.append(Problem("store-unreadable", str(error) or "a read did not return"))
+        problems += self._store_problems()
+        if (lag_s := max(self._lags)) > _LAG_TOO_LONG_S:
+            problems.append(Problem("loop-stalled", f"the process stood still for {spoken(lag_s)}"))
+        waiting = attention(overview) if overview else []
+        if (free := self._store.condition.free_bytes) is not None and free < _LOW_DISK_BYTES:
+            waiting.append(Problem("disk-low", f"the store's disk has only {free:,} bytes free"))
+        return Status(not problems, problems, waiting, overview, lag_s)
+
+    def _store_problems(self) -> Iterator[Problem]:
+        store, condition = self._store, self._store.condition
+        if store.failure:
+            yield Problem("store-failing", f"{store.failure}. New messages are refused.")
+        busy_since = store.busy_since
+        if busy_since and (busy_s := self._clock.monotonic() - busy_since) > _WRITE_WITHIN_S:
+            yield Problem("store-stalled", f"a write has been under way for {spoken(busy_s)}")
+        if condition.checkpoint_blocked:
+            yield Problem(
+                "checkpoint-blocked",
+                f"a reader is holding the database open, and its WAL has grown to "
+                f"{condition.wal_bytes:,} bytes. Close that reader.",
+            )
+
+    def _flow_problems(self, overview: Overview, explained: bool) -> Iterator[Problem]:
+        now = self._clock.monotonic()
+        if sum(overview.messages[state] for state in MOVING) >= self._rules.turns.backlog:
+            yield Problem("backlog-full", "the backlog is at its limit; new messages are refused")
+        chat = overview.waiting.get("chat")
+        stalled_s = min(chat.longest_s if chat else 0, now - self._last_turn_at)
+        if stalled_s > _TURN_WITHIN_S and not explained:
+            yield Problem("turns-stalled", f"chats wait, and none began for {spoken(stalled_s)}")
+        if (
+            self._failures >= _FAILURES_IN_A_ROW
+            and now - self._last_failure_at < _FAILURES_MATTER_S
+        ):
+            yield Problem("messages-failing", f"the last {self._failures} messages all failed")
+        for channel, line in overview.sending.items():
+            if line.longest_s > _SEND_WITHIN_S:
+                yield Problem(
+                    "sends-stuck",
+                    f"{channel}: replies to {line.count} chat(s) are waiting, the longest for "
+                    f"{spoken(line.longest_s)}. {line.error or ''}".strip(),
+                )
+
+
+def attention(overview: Overview) -> list[Problem]:
+    return [
+        Problem(code, f"{count:,} {state} message(s): see `midwatch messages list --state {state}`")
+        for code, state, count in (
+            ("dead-letters", "failed", overview.messages["failed"]),
+            ("held", "held", overview.messages["held"]),
+        )
+        if count
+    ]

@@ -1,0 +1,1 @@
+"""Durable sending, with a receipt for each part. It knows nothing of messages."""

@@ -1,0 +1,1 @@
+"""Assembles the gateway process, and serves its HTTP API."""

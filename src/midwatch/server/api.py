@@ -1,0 +1,231 @@
+"""The HTTP API's routes."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from midwatch.core import limits
+from midwatch.core.errors import InvalidInput, Unavailable
+from midwatch.core.states import Lane, named_states
+from midwatch.core.types import Attachment
+from midwatch.core.work import Accepted
+from midwatch.server import guard
+from midwatch.server.guard import respond
+from midwatch.server.parts import Parts
+from midwatch.server.place import Scope
+from midwatch.store.journal import NODE
+
+_LONGEST_WAIT_S = 60
+_HEARTBEAT_S = 15
+_EVENTS_AT_ONCE = 100
+_LARGEST_NUMBER = 2**62
+
+
+class _Post(msgspec.Struct, forbid_unknown_fields=True):
+    conversation: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class _Submission(_Post):
+    sender: str = ""
+    bot: bool = False
+    lane: Lane = "chat"
+
+
+B = TypeVar("B", bound=_Post)
+
+
+def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> web.Application:
+    api = _Api(parts)
+    routes: list[tuple[str, str, Scope | None, Handler]] = [
+        ("GET", "/-/healthy", None, _healthy),
+        ("GET", "/-/ready", None, api.ready),
+        ("GET", "/metrics", "read", api.metrics),
+        ("GET", "/v1/status", "read", api.status),
+        ("GET", "/v1/journal", "read", api.journal),
+        ("GET", "/v1/messages", "read", api.messages),
+        ("GET", "/v1/messages/{id}", "read", api.message),
+        ("GET", "/v1/messages/{id}/story", "read", api.story),
+        ("GET", "/v1/conversations/{name:.+}/events", "read", api.follow),
+        ("GET", "/v1/files/{id}", "read", api.file),
+        ("POST", "/v1/sends", "agent", api.post),
+        ("POST", "/v1/messages", "operator", api.submit),
+        ("POST", "/v1/messages/{id}/retry", "operator", api.retry),
+        ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
+    ]
+    access = guard.access(hosts, tokens, {handler: scope for _, _, scope, handler in routes})
+    app = web.Application(
+        middlewares=[guard.explain_errors, access], client_max_size=limits.REQUEST_BYTES
+    )
+    app.add_routes(web.route(method, path, handler) for method, path, _, handler in routes)
+    return app
+
+
+def hooks_app(parts: Parts) -> web.Application:
+    async def hook(request: web.Request) -> web.Response:
+        if (channel := parts.routes.channels.get(request.match_info["name"])) is None:
+            raise web.HTTPNotFound
+        body = await guard.read_body(request)
+        try:
+            return web.Response(
+                status=await channel.hook(request.headers, body, parts.intake.accept)
+            )
+        except Unavailable:  # the reason is in our own log, and is not for whoever can reach this
+            return guard.refuse(503, "not stored; send it again")
+
+    app = web.Application(middlewares=[guard.explain_errors], client_max_size=limits.REQUEST_BYTES)
+    app.add_routes([web.post("/hooks/{name}", hook), web.get("/-/healthy", _healthy)])
+    return app
+
+
+async def _healthy(request: web.Request) -> web.Response:
+    return respond({"alive": True})
+
+
+class _Api:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._read = parts.store.read
+
+    async def ready(self, request: web.Request) -> web.Response:
+        """Needs no token, and so gives codes without details."""
+        status = await self._parts.health.status()
+        codes = [problem.code for problem in status.problems]
+        return respond({"ready": status.ready, "problems": codes}, 200 if status.ready else 503)
+
+    async def status(self, request: web.Request) -> web.Response:
+        return respond(await self._parts.health.status())
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        from midwatch.server.metrics import CONTENT_TYPE, exposition
+
+        parts = self._parts
+        body = exposition(await parts.health.status(), parts.store.condition, parts.events.counts)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
+
+    async def journal(self, request: web.Request) -> web.Response:
+        node = request.query.get("node", NODE)
+        limits.check_name("node", node)
+        chain, entries = await self._read.journal(node, *_paging(request))
+        return respond({"store": self._parts.store.id, "chain": chain, "entries": entries})
+
+    async def messages(self, request: web.Request) -> web.Response:
+        states = named_states(request.query.getall("state", []))
+        return respond(await self._read.page(states, *_paging(request)))
+
+    async def message(self, request: web.Request) -> web.Response:
+        message_id = request.match_info["id"]
+        if wait_s := _number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
+            with suppress(TimeoutError):  # the answer is then the message as it stands
+                async with asyncio.timeout(wait_s):
+                    return respond(await self._parts.wait(message_id))
+        return respond(await self._read.message(message_id))
+
+    async def story(self, request: web.Request) -> web.Response:
+        return respond(await self._read.story(request.match_info["id"]))
+
+    async def file(self, request: web.Request) -> web.Response:
+        file = await self._read.file(_number("a file's id", request.match_info["id"]))
+        # Never shown in place: its sender chose its contents, and this is the operator's origin.
+        headers = {
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return web.Response(
+            body=file.data, content_type="application/octet-stream", headers=headers
+        )
+
+    async def follow(self, request: web.Request) -> web.StreamResponse:
+        """Each event is a whole message, so a client that missed some needs only the latest."""
+        name = request.match_info["name"]
+        limits.check_name("conversation", name)
+        after = _number(
+            "after", request.headers.get("Last-Event-ID", request.query.get("after", "0"))
+        )
+        stream = web.StreamResponse(
+            headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
+        )
+        await stream.prepare(request)
+        # If either side goes away the stream ends, and the client resumes from its last id.
+        with (
+            self._parts.store.feed.watch("conversation", name) as changed,
+            suppress(ConnectionError, Unavailable),
+        ):
+            while True:
+                last_look = self._parts.stopping
+                messages = await self._read.changed(name, after, _EVENTS_AT_ONCE)
+                for message in messages:
+                    after, data = message.revision, msgspec.json.encode(message)
+                    await stream.write(b"id: %d\nevent: message\ndata: %s\n\n" % (after, data))
+                if last_look:
+                    break
+                if not messages:
+                    await stream.write(b": waiting\n\n")
+                if len(messages) < _EVENTS_AT_ONCE:
+                    await self._parts.clock.wait(changed, _HEARTBEAT_S)
+        return stream
+
+    async def submit(self, request: web.Request) -> web.Response:
+        body = await _parse(request, _Submission)
+        return _accepted(
+            await self._parts.intake.submit(
+                body.conversation,
+                body.text,
+                key=request.headers.get("Idempotency-Key"),
+                attachments=body.attachments,
+                sender=body.sender,
+                bot=body.bot,
+                lane=body.lane,
+            )
+        )
+
+    async def post(self, request: web.Request) -> web.Response:
+        body, key = await _parse(request, _Post), request.headers.get("Idempotency-Key")
+        intake = self._parts.intake
+        return _accepted(
+            await intake.post(body.conversation, body.text, key=key, attachments=body.attachments)
+        )
+
+    async def retry(self, request: web.Request) -> web.Response:
+        await self._parts.store.retry(request.match_info["id"])
+        return respond(await self._read.message(request.match_info["id"]))
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        await self._parts.store.cancel(request.match_info["id"])
+        return respond(await self._read.message(request.match_info["id"]))
+
+
+def _accepted(accepted: Accepted) -> web.Response:
+    response = respond({"id": accepted.id, "state": accepted.state}, 202)
+    response.headers["Location"] = f"/v1/messages/{accepted.id}"
+    return response
+
+
+async def _parse(request: web.Request, shape: type[B]) -> B:
+    body = await guard.read_body(request)
+    try:
+        # The standard parser also takes the byte order mark and UTF-16 that Windows tools send.
+        return msgspec.convert(json.loads(body), shape)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f'the body must be JSON such as {{"conversation": "demo", "text": "hello"}}: {error}'
+        ) from None
+
+
+def _paging(request: web.Request) -> tuple[int, int]:
+    after = _number("after", request.query.get("after", "0"))
+    return after, _number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)
+
+
+def _number(name: str, text: str, most: int = _LARGEST_NUMBER) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= most):
+        raise InvalidInput(f"{name} must be a whole number from 0 to {most:,}")
+    return int(text)

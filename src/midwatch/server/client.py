@@ -1,0 +1,69 @@
+"""How a command reaches the gateway that owns a state folder."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+
+from midwatch.core import http
+from midwatch.core.errors import (
+    Conflict,
+    InvalidInput,
+    MidwatchError,
+    NotFound,
+    Unavailable,
+    describe,
+)
+from midwatch.server.place import Place, Scope
+from midwatch.store.lock import FolderLock
+
+T = TypeVar("T")
+
+_WITHIN_S = 15
+_ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict, 503: Unavailable}
+
+
+class Client:
+    def __init__(self, place: Place, scope: Scope) -> None:
+        self._place = place
+        self._scope: Scope = scope
+
+    def is_running(self) -> bool:
+        return FolderLock(self._place.state).is_held()
+
+    def _url(self) -> str:
+        """A dead gateway's address may be anyone's by now, and must not be sent a token."""
+        if not self.is_running():
+            raise Unavailable("the gateway is not running")
+        try:
+            return self._place.address_file.read_text("utf-8").strip()
+        except FileNotFoundError:
+            raise Unavailable(
+                f"{self._place.state} is in use by a gateway that is still starting, or by a "
+                "program that embeds one and has no HTTP API"
+            ) from None
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        shape: type[T],
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        url = self._url()
+        headers = {"Authorization": f"Bearer {self._place.token(self._scope)}", **(headers or {})}
+        try:
+            async with aiohttp.request(
+                method, url + path, json=body, headers=headers, timeout=http.timeout(_WITHIN_S)
+            ) as response:
+                answer = await response.read()
+            if response.ok:
+                return msgspec.json.decode(answer, type=shape)
+            error = msgspec.json.decode(answer, type=dict[str, str])["error"]
+        except (*http.FAILURES, msgspec.DecodeError) as failure:
+            raise Unavailable(
+                f"the gateway is running, but gave no answer at {url} ({describe(failure)})"
+            ) from None
+        raise _ERRORS.get(response.status, InvalidInput)(error)

@@ -1,0 +1,82 @@
+"""The gateway's config file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from msgspec import Struct, field
+
+from midwatch.agents import kinds as agent_kinds
+from midwatch.agents.base import AgentSettings
+from midwatch.channels import kinds as channel_kinds
+from midwatch.channels.base import ChannelSettings
+from midwatch.core import config
+from midwatch.core.config import Table
+from midwatch.core.rules import Lanes, Notices, Rules, TurnRules
+from midwatch.core.toml import read_toml
+from midwatch.core.work import LOCAL
+from midwatch.server.place import Place
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+
+def _endpoint(value: object) -> Endpoint:
+    found = isinstance(value, str) and re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):(\d+)", value.strip())
+    if not found or int(found[2]) > 65_535:
+        raise ValueError('must be HOST:PORT in quotes, such as "127.0.0.1:8700"')
+    return Endpoint(found[1].strip("[]"), int(found[2]))
+
+
+class Process(Place, frozen=True, kw_only=True):
+    """The keys at the top of the file."""
+
+    listen: Annotated[Endpoint, _endpoint] | None = Endpoint("127.0.0.1", 8700)
+    hooks_listen: Annotated[Endpoint, _endpoint] | None = None
+    hosts: Annotated[tuple[str, ...], config.strings] = ()
+    # A stored message is also what recognises its repeats, which platforms send for up to 75 h.
+    retention_s: Annotated[float, config.duration("4d")] = field(
+        default=30 * 86_400, name="retention"
+    )
+    drain_s: Annotated[float, config.duration("0s")] = field(default=25, name="drain")
+
+
+class _File(Process, frozen=True, kw_only=True):
+    agent: Table | None = None
+    channels: dict[str, Table] = field(default_factory=dict)
+    turns: TurnRules = TurnRules()
+    lanes: Lanes = Lanes()
+    notices: Notices = Notices()
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    process: Process
+    agent: AgentSettings
+    file: Path = Path("gateway.toml")
+    rules: Rules = Rules()
+    channels: dict[str, ChannelSettings] = {}
+
+
+def load(path: Path, agent: AgentSettings | None = None) -> Config:
+    """`agent` takes the place of the file's [agent] table."""
+    table = Table({"state": Place().state.name} | read_toml(path), path)
+    file = table.parse(_File)
+    if agent is None:
+        if file.agent is None:
+            table.fail("agent", 'missing. Add an [agent] table; kind = "echo" is the simplest')
+        agent = file.agent.parse_kind(agent_kinds.KINDS)
+    channels = {}
+    for name, channel in file.channels.items():
+        if name == LOCAL or not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.ASCII):
+            channel.fail("", f"name a channel with letters, digits, - and _, and not {LOCAL!r}")
+        channels[name] = channel.parse_kind(channel_kinds.KINDS, default=name)
+        if channels[name].needs_hooks() and file.hooks_listen is None:
+            table.fail("hooks_listen", f'missing, and channels.{name} needs it. Try "0.0.0.0:8702"')
+    rules = Rules(turns=file.turns, lanes=file.lanes, notices=file.notices)
+    return Config(file=path, process=file, rules=rules, agent=agent, channels=channels)
+
+
+def parse_agent(values: dict[str, str], path: Path) -> AgentSettings:
+    return Table(values, path, "agent.").parse_kind(agent_kinds.KINDS)

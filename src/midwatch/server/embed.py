@@ -1,0 +1,141 @@
+"""The gateway inside someone's own asyncio program."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from midwatch.agents.function import FunctionSettings
+from midwatch.agents.returns import AgentFunction
+from midwatch.core.clock import Clock
+from midwatch.core.errors import Unavailable, describe
+from midwatch.core.logs import log
+from midwatch.core.states import MOVING, Lane
+from midwatch.core.types import Attachment, Message
+from midwatch.server import config as configs
+from midwatch.server.parts import Parts
+from midwatch.server.service import Service
+
+
+class Gateway:
+    """Runs while its `async with` block does, and drains on leaving it.
+
+    `agent` runs in this process: an async function on the event loop, a plain one on a thread.
+    With `state` alone nothing listens on the network. With `config` the file decides everything,
+    except that `agent`, if given, takes the place of its [agent] table.
+    """
+
+    def __init__(
+        self,
+        agent: AgentFunction | None = None,
+        *,
+        state: str | PathLike[str] | None = None,
+        config: str | PathLike[str] | None = None,
+    ) -> None:
+        if agent is not None and not callable(agent):
+            raise TypeError("agent must be a function that takes a midwatch.Turn")
+        settings = FunctionSettings(function=agent) if agent else None
+        if config is not None and state is None:
+            self._config = configs.load(Path(config), settings)
+        elif config is None and state is not None and settings is not None:
+            process = configs.Process(state=Path(state).absolute(), listen=None)
+            self._config = configs.Config(process=process, agent=settings)
+        else:
+            raise TypeError("write Gateway(agent, state=FOLDER), or Gateway(config=FILE)")
+        self._running: tuple[Service, asyncio.Task[None]] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._running:
+            raise RuntimeError("this gateway is already running")
+        service = Service(self._config, Clock())
+        task = await service.start()
+        task.add_done_callback(_report)
+        self._running = service, task
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        assert self._running is not None
+        service, task = self._running
+        service.stop()
+        try:
+            await task
+        finally:
+            self._running = None
+
+    def _current(self) -> tuple[Service, asyncio.Task[None]]:
+        if self._running is None:
+            raise Unavailable("the gateway is not running: use it inside `async with`")
+        if self._running[1].done():
+            self._running[1].result()
+        return self._running
+
+    @property
+    def _parts(self) -> Parts:
+        return self._current()[0].parts
+
+    @property
+    def url(self) -> str | None:
+        """Where the HTTP API listens, if it does."""
+        return self._current()[0].url
+
+    async def submit(
+        self,
+        conversation: str,
+        text: str,
+        *,
+        key: str | None = None,
+        attachments: Sequence[Attachment] = (),
+        sender: str = "",
+        bot: bool = False,
+        lane: Lane = "chat",
+    ) -> str:
+        """Store a message for the agent, and give its id. The same `key` gives the same id."""
+        accepted = await self._parts.intake.submit(
+            conversation, text, key=key, attachments=attachments, sender=sender, bot=bot, lane=lane
+        )
+        return accepted.id
+
+    async def send(
+        self,
+        conversation: str,
+        text: str,
+        *,
+        key: str | None = None,
+        attachments: Sequence[Attachment] = (),
+    ) -> str:
+        """Store something to say unasked, and give its id. It is `answered` once delivered."""
+        intake = self._parts.intake
+        return (await intake.post(conversation, text, key=key, attachments=attachments)).id
+
+    async def get(self, message_id: str) -> Message:
+        return await self._parts.store.read.message(message_id)
+
+    async def wait(self, message_id: str) -> Message:
+        """The message, once it has an outcome or is held for a person."""
+        message = await self._parts.wait(message_id)
+        if message.state in MOVING:
+            raise Unavailable(
+                f"the gateway stopped; message {message_id} goes on at its next start"
+            )
+        return message
+
+    async def file(self, file_id: int) -> Attachment:
+        return await self._parts.store.read.file(file_id)
+
+    async def retry(self, message_id: str) -> None:
+        await self._parts.store.retry(message_id)
+
+    async def cancel(self, message_id: str) -> None:
+        await self._parts.store.cancel(message_id)
+
+    async def serve_forever(self) -> None:
+        """Wait until cancelled. If the gateway fails first, raise its error."""
+        await asyncio.shield(self._current()[1])
+
+
+def _report(task: asyncio.Task[None]) -> None:
+    """The program may not call us again for hours, and must not learn of it only then."""
+    if not task.cancelled() and (error := task.exception()):
+        log(logging.CRITICAL, "gateway.failed", error=describe(error))

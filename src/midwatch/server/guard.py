@@ -1,0 +1,118 @@
+"""What every request passes first: its Host and Origin, its token's scope, and its size."""
+
+import asyncio
+import hmac
+import ipaddress
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from midwatch.core import limits
+from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
+from midwatch.core.secrets import recordable
+from midwatch.server.place import Scope
+
+_BODY_WITHIN_S = 30
+
+
+class Hosts:
+    """A web page can make a browser call loopback under a name of its own; so names are listed."""
+
+    def __init__(self, names: Iterable[str], *, any_address: bool) -> None:
+        self._names = {"localhost", *(_hostname(name) or name for name in names)}
+        self._any_address = any_address
+
+    def knows(self, authority: str) -> bool:
+        name = _hostname(authority)
+        try:
+            return (
+                ipaddress.ip_address(name).is_loopback or self._any_address or name in self._names
+            )
+        except ValueError:
+            return name in self._names
+
+
+def _hostname(authority: str) -> str:
+    try:
+        return urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def respond(value: object, status: int = 200) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(value) + b"\n",
+        status=status,
+        content_type="application/json",
+        headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},
+    )
+
+
+def refuse(status: int, error: str) -> web.Response:
+    response = respond({"error": recordable(error)}, status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    elif status == 503:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+@web.middleware
+async def explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except MidwatchError as error:
+        return refuse(error.http_status, str(error))
+    except web.HTTPException as error:
+        response = refuse(error.status, f"{error.reason}: {request.method} {request.path[:200]}")
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+
+
+def access(
+    hosts: Hosts, tokens: Mapping[Scope, str], needs: Mapping[Handler, Scope | None]
+) -> Middleware:
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
+        if not hosts.knows(host):
+            return refuse(403, "unknown Host. If it is a name for this gateway, add it to `hosts`")
+        if origin is not None and origin.lower().partition("://")[2] != host.lower():
+            return refuse(403, "requests from another web origin are refused")
+        if request.match_info.http_exception or not (need := needs[request.match_info.handler]):
+            return await handler(request)
+        if (scope := _scope(request, tokens)) is None:
+            return refuse(401, "send a valid token, as `Authorization: Bearer TOKEN`")
+        if scope not in ("operator", need):
+            return refuse(403, f"this needs the {need} token, and not the {scope} token")
+        return await handler(request)
+
+    return check
+
+
+def _scope(request: web.Request, tokens: Mapping[Scope, str]) -> Scope | None:
+    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+    given = offered.strip().encode(errors="replace")
+    matches = [
+        scope for scope, token in tokens.items() if hmac.compare_digest(given, token.encode())
+    ]
+    return matches[0] if matches and scheme.lower() == "bearer" else None
+
+
+async def read_body(request: web.Request) -> bytes:
+    too_large = TooLarge(f"the request is larger than the limit of {limits.REQUEST_BYTES:,} bytes")
+    if (request.content_length or 0) > limits.REQUEST_BYTES:
+        raise too_large
+    try:
+        async with asyncio.timeout(_BODY_WITHIN_S):
+            return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise web.HTTPRequestTimeout from None
+    except web.RequestPayloadError as error:
+        raise InvalidInput(f"the request's body cannot be read: {error}") from None

@@ -1,0 +1,33 @@
+"""What a running gateway offers to its HTTP API and to an embedding program."""
+
+from dataclasses import dataclass
+
+from midwatch.core.clock import Clock
+from midwatch.core.states import MOVING
+from midwatch.core.types import Message
+from midwatch.gateway.health import Health
+from midwatch.gateway.intake import Intake
+from midwatch.gateway.routing import Routes
+from midwatch.server.events import EventLog
+from midwatch.store.store import Store
+
+
+@dataclass
+class Parts:
+    store: Store
+    intake: Intake
+    routes: Routes
+    health: Health
+    events: EventLog
+    clock: Clock
+    stopping: bool = False  # nothing more will move, so nobody should wait for it
+
+    async def wait(self, message_id: str) -> Message:
+        """The message once it has an outcome or is held, or as it stands when the gateway stops."""
+        with self.store.feed.watch("message", message_id) as changed:
+            while True:
+                message = await self.store.read.message(message_id)
+                if message.state not in MOVING or self.stopping:
+                    return message
+                await changed.wait()
+                changed.clear()

@@ -1,0 +1,163 @@
+"""A gateway's life: put it together, run it, drain it."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+
+from midwatch.agents.base import Surroundings
+from midwatch.core.clock import Clock
+from midwatch.core.errors import MidwatchError
+from midwatch.core.logs import log
+from midwatch.core.protocols import Agent, Channel
+from midwatch.core.work import Problem
+from midwatch.gateway import chores
+from midwatch.gateway.dispatcher import Dispatcher
+from midwatch.gateway.health import Health
+from midwatch.gateway.intake import Intake
+from midwatch.gateway.routing import Routes
+from midwatch.gateway.turn import TurnRunner
+from midwatch.outbox.outbox import Outbox
+from midwatch.server import environment
+from midwatch.server.config import Config
+from midwatch.server.events import EventLog
+from midwatch.server.listeners import Listeners
+from midwatch.server.parts import Parts
+from midwatch.store.store import Store
+
+_LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to end cleanly
+
+
+class Service:
+    parts: Parts
+
+    def __init__(self, config: Config, clock: Clock) -> None:
+        self.url: str | None = None
+        self._config = config
+        self._clock = clock
+        self._started = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    def stop(self) -> None:
+        """Begin to drain. Asked a second time, stop waiting for turns."""
+        (self._hurry if self._stop.is_set() else self._stop).set()
+
+    async def start(self) -> asyncio.Task[None]:
+        """Returns once it serves. The task ends when it has stopped, or as any part of it fails."""
+        task = asyncio.create_task(self._live())
+        task.add_done_callback(lambda _: self._started.set())
+        try:
+            await self._started.wait()
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+        if task.done():
+            task.result()
+        return task
+
+    async def _live(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                await self._run(*await self._assemble(stack))
+        except ExceptionGroup as group:
+            first: Exception = group
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            if isinstance(first, MidwatchError):
+                raise first from None
+            raise
+
+    async def _assemble(self, stack: AsyncExitStack) -> tuple[Dispatcher, Outbox]:
+        config, process, rules = self._config, self._config.process, self._config.rules
+        store = await stack.enter_async_context(
+            Store.open(process.store(), process.state, rules, self._clock)
+        )
+        listeners = await stack.enter_async_context(Listeners.bind(config))
+        self.url = listeners.url
+        agent = await self._open_agent(stack, listeners)
+        routes = Routes(await self._open_channels(stack))
+        runner = TurnRunner(store, agent, routes, rules, self._clock)
+        dispatcher = Dispatcher(store, runner, rules, self._clock)
+        outbox = Outbox(store, routes.channels, rules.notices.repeat, self._clock)
+        sources = [self._problems, dispatcher.problems]
+        sources += [channel.problems for channel in routes.channels.values()]
+        health = Health(store, sources, rules, self._clock)
+        intake = Intake(store, routes, rules.notices)
+        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock)
+        store.feed.listen(self.parts.events)
+        dispatcher.pause_after(await store.start())
+        await stack.enter_async_context(listeners.serve(self.parts))
+        stack.callback(self._release_waiters)
+        return dispatcher, outbox
+
+    async def _open_agent(self, stack: AsyncExitStack, listeners: Listeners) -> Agent:
+        config = self._config
+        secrets = environment.secrets_in(config.process, *config.channels.values())
+        variables = environment.scrubbed([*secrets, *listeners.tokens.values()])
+        if listeners.url:
+            variables["MIDWATCH_URL"] = listeners.url
+            variables["MIDWATCH_AGENT_TOKEN"] = str(listeners.tokens["agent"])
+        agent = config.agent.build(
+            Surroundings(
+                config_file=config.file,
+                scratch=config.process.state / "turns",
+                environment=variables,
+                clock=self._clock,
+            )
+        )
+        await agent.open()
+        stack.push_async_callback(agent.close)
+        return agent
+
+    async def _open_channels(self, stack: AsyncExitStack) -> dict[str, Channel]:
+        channels = {}
+        for name, settings in self._config.channels.items():
+            channels[name] = settings.build(name, self._clock)
+            await channels[name].open()
+            stack.push_async_callback(channels[name].close)
+            if not settings.allow:
+                hint = f"nobody may write to it until their id is in channels.{name}.allow"
+                log(logging.WARNING, "channel.closed", channel=name, detail=hint)
+        return channels
+
+    async def _run(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
+        parts, process, clock = self.parts, self._config.process, self._clock
+        async with asyncio.TaskGroup() as tasks:
+            turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
+            background = [
+                tasks.create_task(parts.health.measure_lag()),
+                tasks.create_task(chores.keep_house(parts.store, parts.health, clock)),
+                tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
+            ]
+            for channel in parts.routes.channels.values():
+                background.append(tasks.create_task(channel.receive(parts.intake.accept)))
+            self._started.set()
+            await self._stop.wait()
+
+            log(logging.INFO, "gateway.draining", at_most_s=process.drain_s)
+            parts.intake.is_open = False
+            for task in background:
+                task.cancel()
+            deadline = clock.monotonic() + process.drain_s
+            dispatcher.drain()
+            await self._let_finish(turns, process.drain_s)
+            outbox.drain()
+            await self._let_finish(sends, max(deadline - clock.monotonic(), _LAST_SENDS_S))
+        await parts.store.stop()
+
+    async def _let_finish(self, task: asyncio.Task[None], at_most_s: float) -> None:
+        patience = asyncio.create_task(self._clock.wait(self._hurry, at_most_s))
+        try:
+            await asyncio.wait([task, patience], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            patience.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+
+    def _release_waiters(self) -> None:
+        self.parts.stopping, self.parts.intake.is_open = True, False
+        self.parts.store.feed.wake_all()
+
+    def _problems(self) -> list[Problem]:
+        return [Problem("stopping", "the gateway is draining")] if self._stop.is_set() else []

@@ -1,0 +1,1 @@
+"""SQL, migrations and the journal. SQLite and PostgreSQL run the same operations."""

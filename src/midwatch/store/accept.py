@@ -1,0 +1,143 @@
+"""Storing new messages: one dedupe rule, the backlog limit, albums, bot loops and /stop."""
+
+import secrets
+
+import msgspec
+from msgspec.structs import asdict
+
+from midwatch.core.errors import Unavailable
+from midwatch.core.states import MOVING, MessageState
+from midwatch.core.types import Attachment
+from midwatch.core.work import Accepted, Inbound, Verdict
+from midwatch.store import rows
+from midwatch.store.journal import digest
+from midwatch.store.tx import Tx
+
+ALBUM_QUIET_S = 1.5
+BOT_HOPS = 6
+BOT_WINDOW_S = 3_600
+_PLAUSIBLE_AGE_S = 30 * 86_400  # a platform's date beyond this is a wrong clock, not an old message
+
+
+def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
+    results: list[Accepted | Unavailable] = []
+    full = False  # stays so for the batch: a later message must not overtake a refused one
+    for inbound in batch:
+        content = _content_digest(inbound)
+        if seen := _seen(tx, inbound, content):
+            results.append(seen)
+            continue
+        verdict = inbound.verdict or _bot_verdict(tx, inbound)
+        needs_room = verdict is None and inbound.origin != "stop"
+        limit = tx.rules.turns.backlog
+        if needs_room and (full := full or sum(tx.counters[s] for s in MOVING) >= limit):
+            results.append(Unavailable(f"the backlog is at its limit of {limit:,} messages"))
+        else:
+            results.append(_store(tx, inbound, verdict, content))
+    return results
+
+
+def id_prefix(at_ms: int) -> str:
+    return f"{max(at_ms, 0):011x}"
+
+
+def _content_digest(inbound: Inbound) -> str:
+    files = [*inbound.files, *(part.attachment for part in inbound.parts if part.attachment)]
+    marks = (digest(f.data) if isinstance(f, Attachment) else f.handle for f in files)
+    post = "post" if inbound.origin == "post" else ""
+    return digest("\0".join((post, inbound.address.conversation, inbound.text, *marks)))[:32]
+
+
+def _seen(tx: Tx, inbound: Inbound, content: str) -> Accepted | None:
+    """A repeat is answered with the first copy's state. Being seen never means being finished."""
+    if inbound.key is None:
+        return None
+    found = tx.run("message_by_key", channel=inbound.address.channel, key=inbound.key)
+    if not found:
+        return None
+    message_id, state, first_content = found[0]
+    return Accepted(message_id, state, repeat=True, same_content=first_content == content)
+
+
+def _bot_verdict(tx: Tx, inbound: Inbound) -> Verdict | None:
+    if inbound.origin != "bot":
+        return None
+    recent = tx.run("recent_origins", conversation=inbound.address.conversation, limit=BOT_HOPS)
+    origins = [origin for origin, at in recent if at > tx.after(-BOT_WINDOW_S)]
+    if origins[:1] == ["stop"]:
+        return Verdict("rejected", "bot loop: a person said /stop")
+    if origins == ["bot"] * BOT_HOPS:
+        return Verdict(
+            "rejected", f"bot loop: {BOT_HOPS} messages from bots, and none from a person"
+        )
+    return None
+
+
+def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> Accepted:
+    address = inbound.address
+    album_head = None if verdict else _album_head(tx, inbound)
+    row = rows.MessageRow(
+        id=id_prefix(tx.now) + secrets.token_hex(5),
+        channel=address.channel,
+        conversation=address.conversation,
+        chat=address.chat,
+        origin=inbound.origin,
+        envelope=msgspec.json.encode(inbound.envelope).decode(),
+        state=_first_state(inbound, verdict, album_head),
+        reason=verdict.reason if verdict else None,
+        fresh_at=_fresh_at(tx, inbound),
+    )
+    if inbound.album and row.state == "queued":
+        row.due_at = tx.after(ALBUM_QUIET_S)
+    rows.enter(
+        tx, row, None, conversation=address.conversation, text=digest(inbound.text), new=True
+    )
+    tx.run(
+        "insert_message",
+        **asdict(row),
+        seq=row.revision,
+        dedupe_key=inbound.key,
+        sender=inbound.sender,
+        lane=inbound.lane,
+        album=inbound.album,
+        merged_into=album_head,
+        digest=content,
+        text=inbound.text,
+        now=tx.now,
+    )
+    if verdict is None:
+        _take_effect(tx, row, inbound, album_head)
+    return Accepted(row.id, row.state)
+
+
+def _first_state(inbound: Inbound, verdict: Verdict | None, album_head: str | None) -> MessageState:
+    if verdict:
+        return verdict.state
+    if inbound.parts:
+        return rows.state_with_reply(inbound.address)
+    return "merged" if album_head else "queued"
+
+
+def _fresh_at(tx: Tx, inbound: Inbound) -> int:
+    sent = inbound.sent_at_ms
+    return sent if sent and tx.after(-_PLAUSIBLE_AGE_S) < sent < tx.now else tx.now
+
+
+def _album_head(tx: Tx, inbound: Inbound) -> str | None:
+    if inbound.album is None:
+        return None
+    found = tx.run("album_head", conversation=inbound.address.conversation, album=inbound.album)
+    return found[0][0] if found else None
+
+
+def _take_effect(tx: Tx, row: rows.MessageRow, inbound: Inbound, album_head: str | None) -> None:
+    rows.add_files(tx, album_head or row.id, inbound.files, outbound=False)
+    if album_head:
+        tx.run("delay_message", id=album_head, due_at=tx.after(ALBUM_QUIET_S))
+    if inbound.origin != "post":
+        rows.unpark(tx, inbound.address)
+    if inbound.origin == "stop":
+        for other in rows.messages(tx, "rows_in_line", conversation=row.conversation):
+            rows.move(tx, other, "cancelled", f"{inbound.sender or 'the sender'} said /stop")
+    if inbound.parts:
+        rows.add_sends(tx, row, inbound.parts)

@@ -1,0 +1,82 @@
+"""What differs between SQLite and PostgreSQL, and the named queries that do not."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from midwatch.core.errors import ConfigError
+
+SQL_FOLDER = Path(__file__).parent / "sql"
+
+Row = Any  # a tuple, whose shape only its query knows
+
+
+class Condition(Struct, frozen=True):
+    """What housekeeping found. None is "this database does not have that"."""
+
+    wal_bytes: int | None = None
+    checkpoint_blocked: bool = False
+    free_bytes: int | None = None
+
+
+class Connection(Protocol):
+    def transaction(self) -> AbstractContextManager[None]:
+        """Commit on leaving, or raise StoreRefused, CommitUnknown or StoreUnusable."""
+
+    def run(self, query: str, /, **params: object) -> list[Row]: ...
+
+    def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None: ...
+
+    def run_schema(self, sql: str, /) -> None: ...
+
+    def check_pages(self) -> list[str]:
+        """Physical damage, as far as this database lets a client see it."""
+
+    def housekeep(self) -> Condition:
+        """Called now and then on the writer, between transactions."""
+
+    def close(self) -> None: ...
+
+
+class Database(Protocol):
+    name: str  # for messages; never holds a password
+
+    def exists(self) -> bool: ...
+
+    def create(self, initialise: Callable[[Connection], None]) -> None:
+        """Make the store whole or not at all."""
+
+    def connect(self, *, write: bool) -> Connection: ...
+
+
+def database_for(folder: Path, url: str | None) -> Database:
+    if url is None:
+        from midwatch.store.sqlite import Sqlite
+
+        return Sqlite(folder / "midwatch.db")
+    try:
+        from midwatch.store.postgres import Postgres
+    except ImportError as error:
+        raise ConfigError(
+            f"`database` needs the PostgreSQL driver ({error}). "
+            'Install Midwatch with its extra: pip install ".[postgres]"'
+        ) from None
+    return Postgres(url)
+
+
+@cache
+def queries() -> dict[str, str]:
+    """Each `-- name: x` in sql/. `{x}` includes another; `IN (:x)` takes a list."""
+    found: dict[str, str] = {}
+    for file in sorted(SQL_FOLDER.glob("*.sql")):
+        found.update(re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text("utf-8"), re.M | re.S))
+
+    def include(sql: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda name: include(found[name[1]]), sql)
+
+    return {name: include(sql) for name, sql in found.items()}

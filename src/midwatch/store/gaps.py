@@ -1,0 +1,39 @@
+"""What the store does when the wall clock and the monotonic clock part company."""
+
+from midwatch.core.clock import Clock
+from midwatch.store.tx import Tx
+
+_SMALLEST_GAP_MS = 5_000
+
+
+class GapWatch:
+    """Looks for a gap at the start of every transaction, so nothing can act on a stepped clock.
+
+    A sleep and a step cannot be told apart, so both get the same care: every wait and deadline in
+    the store moves with the clock, and so lasts as long as it was meant to.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._offset_ms: int | None = None
+        self._seen_ms = 0
+
+    def read_clock(self) -> int:
+        now = self._clock.now_ms()
+        self._seen_ms = now - round(self._clock.monotonic() * 1000)
+        return now
+
+    def apply(self, tx: Tx) -> None:
+        if self._offset_ms is None:  # across a restart only a step backwards can be seen
+            length_ms = min(tx.now - tx.chain.head_at, 0)
+        else:
+            length_ms = self._seen_ms - self._offset_ms
+        if abs(length_ms) < _SMALLEST_GAP_MS:
+            return
+        tx.record("clock.gap", length_ms=length_ms)
+        tx.run("record_gap", now=tx.now, length_ms=length_ms)
+        for query in ("shift_messages", "shift_followers", "shift_sends", "shift_pauses"):
+            tx.run(query, length_ms=length_ms)
+
+    def committed(self) -> None:
+        self._offset_ms = self._seen_ms

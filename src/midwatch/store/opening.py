@@ -1,0 +1,121 @@
+"""Deciding whether a store may be opened. One that has been lost is never taken for a new one."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from midwatch.core.errors import ConfigError, NotFound, StoreLocked, StoreUnusable
+from midwatch.core.files import write_private
+from midwatch.core.logs import log
+from midwatch.store import audit, journal, migrations
+from midwatch.store.database import Connection, Database
+
+MARKER = "store.json"
+_TAIL_ENTRIES = 1_000
+
+
+class Marker(msgspec.Struct, frozen=True):
+    """Kept outside the database: proof that there was one, and how far its journal had come."""
+
+    id: str
+    journal_seq: int
+
+
+def save_marker(folder: Path, marker: Marker) -> None:
+    write_private(folder / MARKER, msgspec.json.encode(marker) + b"\n")
+
+
+def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Marker]:
+    """Check everything through a read-only connection first: a writer would alter the evidence."""
+    with _advice(folder):
+        known = _read_marker(folder)
+        if not _exists(database, known):
+            database.create(migrations.initialise)
+            log(logging.INFO, "store.created", store=database.name)
+        with closing(database.connect(write=False)) as db, db.transaction():
+            if damage := db.check_pages():
+                raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
+            stored_format = _check_format(db, database)
+            marker = _check_identity(db, database, known)
+        db = database.connect(write=True)
+        try:
+            with db.transaction():
+                migrations.migrate(db, stored_format)
+                if faults := audit.invariants(db) + audit.tail(db, _TAIL_ENTRIES):
+                    raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
+        except BaseException:
+            db.close()
+            raise
+    return db, marker
+
+
+def open_for_reading(database: Database, folder: Path) -> Connection:
+    with _advice(folder):
+        known = _read_marker(folder)  # first, since a running gateway moves it and the journal on
+        if not _exists(database, known):
+            raise NotFound(f"there is no store yet at {database.name}. Start the gateway first.")
+        with closing(database.connect(write=False)) as db, db.transaction():
+            if _check_format(db, database) < len(migrations.steps()):
+                raise ConfigError(
+                    f"{database.name} is in an older format. Start the gateway once to migrate it."
+                )
+            _check_identity(db, database, known)
+        return database.connect(write=False)
+
+
+def _exists(database: Database, known: Marker | None) -> bool:
+    if database.exists():
+        return True
+    if known:
+        raise StoreUnusable(f"{database.name} is missing or empty, but there was a store here")
+    return False
+
+
+def _check_format(db: Connection, database: Database) -> int:
+    found, known = migrations.stored_format(db), len(migrations.steps())
+    if found > known:
+        raise ConfigError(
+            f"{database.name} is in format {found}, from a newer Midwatch; this one reads up to "
+            f"format {known}. Upgrade Midwatch."
+        )
+    return found
+
+
+def _check_identity(db: Connection, database: Database, known: Marker | None) -> Marker:
+    found = Marker(migrations.fact(db, "id"), journal.chain(db).head_seq)
+    if known and known.id != found.id:
+        raise StoreUnusable(f"{database.name} is not the store that was used here before")
+    if known and known.journal_seq > found.journal_seq:
+        raise StoreUnusable(
+            f"{database.name} has lost its latest records: its journal ends at entry "
+            f"{found.journal_seq:,}, and had reached {known.journal_seq:,}"
+        )
+    return found
+
+
+def _read_marker(folder: Path) -> Marker | None:
+    try:
+        return msgspec.json.decode((folder / MARKER).read_bytes(), type=Marker)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, OSError) as error:
+        raise StoreUnusable(f"{folder / MARKER} cannot be read ({error})") from None
+
+
+@contextmanager
+def _advice(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except StoreLocked:
+        raise
+    except StoreUnusable as error:
+        raise StoreUnusable(
+            f"{error}.\nNothing was changed, and chat platforms keep new messages for a while "
+            f"(Telegram for 24 hours). Copy the whole of {folder} somewhere safe, then either\n"
+            f"  - put the store back from a backup, and delete {MARKER} to accept its age; or\n"
+            f"  - start afresh, without the old messages, by moving that folder away (and, with "
+            f"PostgreSQL, naming an empty database)."
+        ) from error

@@ -1,0 +1,184 @@
+"""PostgreSQL through psycopg. The tables live in a schema of their own, `midwatch`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cache
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.numeric import Int8Dumper
+
+from midwatch.core.errors import (
+    CommitUnknown,
+    ConfigError,
+    StoreLocked,
+    StoreRefused,
+    StoreUnusable,
+)
+from midwatch.core.secrets import Secret, redact
+from midwatch.store.database import Condition, Connection, Row, queries
+
+_GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")
+# Without these, either end of a cut connection would wait for hours.
+_DEFAULTS = {
+    "application_name": "midwatch",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "client_encoding": "utf8",
+}
+_SESSION = """
+    SET search_path = midwatch;
+    SET lock_timeout = '2s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off';
+"""
+_DAMAGE = (
+    errors.DataCorrupted,
+    errors.IndexCorrupted,
+    errors.UndefinedColumn,
+    errors.UndefinedTable,
+)
+_PASSING = (psycopg.OperationalError, errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction)
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        try:
+            self._params: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(url)}
+        except psycopg.ProgrammingError:  # its message would quote the password
+            raise ConfigError(
+                "`database` is not a PostgreSQL address. "
+                "Write postgresql://USER:PASSWORD@HOST:5432/NAME, with %-escapes in the password."
+            ) from None
+        Secret(self._params.get("password", ""))
+        where = self._params.get("host", "this machine")
+        self.name = f"the PostgreSQL database {self._params.get('dbname', '')!r} on {where}"
+
+    def exists(self) -> bool:
+        with self.translated(), self.open() as db:
+            found = db.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'midwatch' LIMIT 1")
+            return found.fetchone() is not None
+
+    def create(self, initialise: Callable[[Connection], None]) -> None:
+        with closing(self.connect(write=True)) as db, db.transaction():
+            db.run_schema(
+                "DO $$ BEGIN IF to_regnamespace('midwatch') IS NULL "
+                "THEN CREATE SCHEMA midwatch; END IF; END $$"
+            )
+            initialise(db)
+
+    def connect(self, *, write: bool) -> Connection:
+        return PostgresConnection(self, write=write)
+
+    def open(self) -> psycopg.Connection[Row]:
+        db = psycopg.connect(autocommit=True, **self._params)
+        # One integer type, so that a query has one prepared form whatever its values.
+        db.adapters.register_dumper(int, Int8Dumper)
+        db.execute(_SESSION)
+        if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
+            db.close()
+            raise ConfigError(f"{self.name} uses {encoding}. Create it with ENCODING 'UTF8'.")
+        return db
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise StoreUnusable(f"{self.name} is damaged ({_line(error)})") from error
+        except _PASSING as error:
+            raise StoreRefused(f"{self.name} cannot be used now: {_line(error)}") from error
+
+
+class PostgresConnection:
+    """Connects again by itself, at the next transaction, after a connection is lost."""
+
+    def __init__(self, database: Postgres, *, write: bool) -> None:
+        self._database = database
+        self._write = write
+        with database.translated():
+            self._db = self._open(taken=StoreLocked)
+
+    def _open(self, taken: type[Exception]) -> psycopg.Connection[Row]:
+        db = self._database.open()
+        if self._write:
+            try:
+                db.execute("SELECT pg_advisory_lock(%s)", (_GATEWAY_LOCK,))
+            except errors.LockNotAvailable:
+                db.close()
+                raise taken(f"another gateway is using {self._database.name}") from None
+        return db
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._database.translated():
+            self._begin()
+            try:
+                yield
+                self._commit()
+            finally:
+                idle = self._db.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+                if not self._db.closed and not idle:
+                    self._db.execute("ROLLBACK")
+
+    def _begin(self) -> None:
+        begin = "BEGIN" if self._write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        try:
+            self._db.execute(begin)
+        except psycopg.OperationalError:
+            self._db.close()
+            # The lock may still be held by our own lost connection, so this is worth retrying.
+            self._db = self._open(taken=StoreRefused)
+            self._db.execute(begin)
+
+    def _commit(self) -> None:
+        try:
+            self._db.execute("COMMIT")
+        except psycopg.OperationalError as error:
+            failure = CommitUnknown if self._write else StoreRefused
+            raise failure(
+                f"{self._database.name} did not confirm a transaction: {_line(error)}"
+            ) from error
+
+    def run(self, query: str, /, **params: object) -> list[Row]:
+        cursor = self._db.execute(_compiled(query), params)
+        return cursor.fetchall() if cursor.description else []
+
+    def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
+        self._db.cursor().executemany(_compiled(query), params)
+
+    def run_schema(self, sql: str, /) -> None:
+        sql = re.sub(r"\) STRICT(, WITHOUT ROWID)?;", ");", sql)
+        for ours, theirs in (
+            ("INTEGER", "BIGINT"),
+            ("BLOB", "BYTEA"),
+            ("TEXT", 'TEXT COLLATE "C"'),
+        ):
+            sql = re.sub(rf"\b{ours}\b", theirs, sql)
+        self._db.execute(sql.encode())
+
+    def check_pages(self) -> list[str]:
+        return []  # the server checks its own pages as it reads them
+
+    def housekeep(self) -> Condition:
+        return Condition()
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _line(error: Exception) -> str:
+    return redact(" ".join(str(error).split()))[:300]
+
+
+@cache
+def _compiled(query: str) -> bytes:
+    sql = re.sub(r"IN \((:\w+)\)", r"= ANY(\1)", queries()[query])
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql).encode()

@@ -1,0 +1,33 @@
+-- What the schema cannot enforce. Each "broken_" query finds one example, or nothing.
+
+-- name: count_states
+SELECT state, count(*) FROM messages GROUP BY state;
+
+-- name: broken_line
+SELECT 'message ' || m.id || ' is queued, but its conversation has no first message'
+FROM messages m WHERE m.state = 'queued' AND m.closed_at IS NULL AND NOT EXISTS (
+    SELECT 1 FROM messages h WHERE h.conversation = m.conversation AND h.head_at IS NOT NULL
+) LIMIT 1;
+
+-- name: broken_outbox
+SELECT 'a part of message ' || s.message || ' is waiting, but its chat has no first send'
+FROM sends s WHERE s.in_line = 1 AND NOT EXISTS (
+    SELECT 1 FROM sends h WHERE h.channel = s.channel AND h.chat = s.chat AND h.head_at IS NOT NULL
+) LIMIT 1;
+
+-- name: broken_delivery
+SELECT 'message ' || m.id || ' is being delivered, but has nothing left to send'
+FROM messages m WHERE m.state = 'delivering' AND m.closed_at IS NULL AND NOT EXISTS (
+    SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0 AND s.in_line = 1
+) LIMIT 1;
+
+-- name: broken_receipt
+SELECT 'message ' || m.id || ' is answered, but lacks a receipt'
+FROM messages m WHERE m.state = 'answered' AND (
+    SELECT coalesce(min(CASE WHEN s.receipt IS NULL THEN 0 ELSE 1 END), 0)
+    FROM sends s WHERE s.message = m.id AND s.notice = 0
+) = 0 LIMIT 1;
+
+-- name: broken_owner
+SELECT 'message ' || s.message || ' is gone, but its replies are not'
+FROM sends s WHERE NOT EXISTS (SELECT 1 FROM messages m WHERE m.id = s.message) LIMIT 1;

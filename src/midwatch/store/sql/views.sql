@@ -1,0 +1,42 @@
+-- name: view_row
+id, conversation, state, reason, text, channel, origin, sender, lane, attempts, merged_into,
+received_at, seq, revision;
+
+-- name: views_by_id
+SELECT {view_row} FROM messages WHERE id IN (:ids);
+
+-- name: views_after
+SELECT {view_row} FROM messages WHERE seq > :after AND state IN (:states) ORDER BY seq LIMIT :limit;
+
+-- name: open_views_after
+SELECT {view_row} FROM messages WHERE state = :state AND closed_at IS NULL AND seq > :after
+ORDER BY seq LIMIT :limit;
+
+-- name: views_changed
+SELECT {view_row} FROM messages WHERE conversation = :conversation AND revision > :after
+ORDER BY revision LIMIT :limit;
+
+-- name: latest_seqs
+SELECT seq FROM messages WHERE state IN (:states) ORDER BY seq DESC LIMIT :limit;
+
+-- name: conversation_exists
+SELECT 1 FROM messages WHERE conversation = :conversation LIMIT 1;
+
+-- name: parts_of
+SELECT message, notice, text, state, receipt, error, file FROM sends
+WHERE message IN (:ids) ORDER BY seq;
+
+-- name: file_infos
+SELECT message, outbound, id, name, media_type, length(data) FROM files
+WHERE message IN (:ids) ORDER BY id;
+
+-- name: lane_waits
+SELECT lane, state, count(*), min(head_at) FROM messages WHERE head_at IS NOT NULL
+GROUP BY lane, state;
+
+-- name: send_lines
+SELECT channel, count(*), min(head_at), max(error) FROM sends WHERE head_at IS NOT NULL
+GROUP BY channel;
+
+-- name: parked_chats
+SELECT chat, reason FROM pauses WHERE kind = 'parked' ORDER BY chat LIMIT 100;

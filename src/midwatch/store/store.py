@@ -1,0 +1,219 @@
+"""The one writer of a store: a few whole operations, each committed with its journal entries."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from midwatch.core.clock import Clock, outage_backoff_s
+from midwatch.core.errors import CommitUnknown, StoreRefused, StoreUnusable, Unavailable, describe
+from midwatch.core.limits import storable
+from midwatch.core.logs import log
+from midwatch.core.rules import Rules
+from midwatch.core.states import Lane
+from midwatch.core.work import (
+    Accepted,
+    Inbound,
+    Job,
+    Send,
+    SendResult,
+    TurnResult,
+    Undelivered,
+    Unfinished,
+)
+from midwatch.store import accept, opening, operate, retention, sends, turns
+from midwatch.store.batcher import Batcher
+from midwatch.store.database import Condition, Connection, Database
+from midwatch.store.feed import Feed
+from midwatch.store.gaps import GapWatch
+from midwatch.store.lock import FolderLock
+from midwatch.store.reader import Reader
+from midwatch.store.tx import Tx
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WAL_LIMIT_BYTES = 256 * 1024 * 1024
+
+
+class Store:
+    """Any operation may raise StoreRefused or CommitUnknown, and all are safe to repeat."""
+
+    id: str
+    read: Reader
+    _db: Connection
+    _saved: opening.Marker | None = None
+
+    def __init__(self, folder: Path, rules: Rules, clock: Clock) -> None:
+        self.feed = Feed()
+        self.condition = Condition()
+        self.failure: Unavailable | None = None  # of the latest write, until one succeeds
+        self.busy_since: float | None = None
+        self._folder = folder
+        self._rules = rules
+        self._clock = clock
+        self._gaps = GapWatch(clock)
+        self._journal_seq = 0
+        self._confirmed: int | None = None  # the sequence counter at the last certain commit
+        self._writer = Batcher("midwatch-write", self._transaction, self._done)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, database: Database, folder: Path, rules: Rules, clock: Clock
+    ) -> AsyncIterator["Store"]:
+        store, lock = cls(folder, rules, clock), FolderLock(folder)
+        async with AsyncExitStack() as stack:
+            await asyncio.to_thread(lock.acquire)
+            stack.callback(lock.release)
+            store._db, marker = await store._writer.between(
+                lambda: opening.open_for_writing(database, folder)
+            )
+            stack.push_async_callback(store._writer.close, store._close)
+            store.id, store._journal_seq = marker.id, marker.journal_seq
+            await store._writer.between(store._save_marker)
+            store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
+            store.read.on_damage = store._done
+            yield store
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Tx]:
+        if isinstance(self.failure, StoreUnusable):
+            raise self.failure
+        self.busy_since = self._clock.monotonic()
+        try:
+            with self._db.transaction():
+                tx = Tx(self._db, self._gaps.read_clock(), self._rules)
+                if tx.chain.head_seq < self._journal_seq:
+                    raise StoreUnusable("the store has lost records while the gateway was running")
+                self._gaps.apply(tx)
+                if self._confirmed is None:
+                    self._confirmed = tx.counters["sequence"]
+                if self.failure:
+                    _recover(tx, self.failure, self._confirmed)
+                yield tx
+                tx.finish()
+            self._gaps.committed()
+            self._confirmed = tx.counters["sequence"]
+            self._journal_seq = tx.chain.head_seq + len(tx.entries)
+        finally:
+            self.busy_since = None
+
+    def _done(self, outcome: Tx | Unavailable) -> None:
+        if isinstance(outcome, Unavailable):
+            if self.failure is None:
+                log(logging.ERROR, "store.failing", error=str(outcome))
+            if not isinstance(self.failure, StoreUnusable):
+                self.failure = outcome
+            return
+        if self.failure and not isinstance(self.failure, StoreUnusable):
+            self.failure = None
+            self.feed.wake_all()  # a commit that was reported as failed may have happened
+        if outcome.entries:
+            self.feed.publish(outcome.entries, outcome.conversations)
+
+    def _save_marker(self) -> None:
+        marker = opening.Marker(self.id, self._journal_seq)
+        if marker != self._saved:
+            try:
+                opening.save_marker(self._folder, marker)
+            except OSError as error:
+                raise StoreRefused(f"{self._folder} cannot be written: {error.strerror}") from None
+            self._saved = marker
+
+    def _close(self) -> None:
+        try:
+            if self.failure is None:
+                self._save_marker()
+        except StoreRefused as error:  # an older marker is still a true one
+            log(logging.WARNING, "store.marker_stale", error=describe(error))
+        finally:
+            self._db.close()
+
+    async def persist(self, operation: Callable[[T], Awaitable[R]], argument: T) -> R:
+        """Repeat an operation until the store takes it. Health reports the failure meanwhile."""
+        tries = 0
+        while True:
+            try:
+                return await operation(argument)
+            except (StoreRefused, CommitUnknown):
+                tries += 1
+                await self._clock.sleep(outage_backoff_s(tries, 0) / 4)
+
+    async def start(self) -> int:
+        """Take over from the last process. Returns how many in a row died in the midst of turns."""
+
+        def take_over(tx: Tx) -> int:
+            tx.record("gateway.started")
+            if not _cut_off(tx, "the gateway died"):
+                return 0
+            tx.counters["crashes"] += 1
+            return tx.counters["crashes"]
+
+        return await self._writer.call(take_over)
+
+    async def stop(self) -> None:
+        def hand_back(tx: Tx) -> None:
+            _cut_off(tx, "the gateway was stopped")
+            tx.record("gateway.stopped")
+
+        await self._writer.call(hand_back)
+
+    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+        if (self.condition.wal_bytes or 0) > WAL_LIMIT_BYTES:
+            raise StoreRefused("the store's WAL is at its limit, because a reader is blocking it")
+        return await self._writer.batch(accept.accept, batch)
+
+    async def lease(self, free: Mapping[Lane, int]) -> turns.Lease:
+        return await self._writer.call(turns.lease, free)
+
+    def settle(self, batch: Sequence[tuple[Job, TurnResult]]) -> Awaitable[list[bool]]:
+        return self._writer.batch(turns.settle, batch)
+
+    async def fill_file(self, file: int, data: bytes) -> None:
+        await self._writer.call(turns.fill_file, file, data)
+
+    async def lease_sends(self, free: Mapping[str, int]) -> sends.SendLease:
+        return await self._writer.call(sends.lease, free)
+
+    def settle_sends(self, batch: Sequence[tuple[Send, SendResult]]) -> Awaitable[list[bool]]:
+        return self._writer.batch(sends.settle, batch)
+
+    async def retry(self, message_id: str) -> None:
+        await self._writer.call(operate.retry, storable(message_id))
+
+    async def cancel(self, message_id: str) -> None:
+        await self._writer.call(operate.cancel, storable(message_id))
+
+    async def tend(self) -> None:
+        await self._writer.call(turns.tend)
+
+    async def prune(self, keep_s: float) -> bool:
+        return await self._writer.call(retention.prune, keep_s)
+
+    async def housekeep(self) -> None:
+        try:
+            self.condition = await self._writer.between(self._db.housekeep)
+            await self._writer.between(self._save_marker)
+        except Unavailable as error:
+            self._done(error)
+            raise
+
+
+def _cut_off(tx: Tx, cause: str) -> int:
+    """The attempt counts even after an orderly stop: the turn may be what asked for it."""
+    sends.take_back(tx, 0, Undelivered("unknown", f"{cause} during this send"))
+    return turns.take_back(tx, 0, Unfinished("crashed", f"{cause} during this turn"))
+
+
+def _recover(tx: Tx, failure: Unavailable, confirmed: int) -> None:
+    """A commit that was reported as failed may have granted leases of which nobody heard.
+
+    The entry also makes this a real write, so that its success proves the recovery.
+    """
+    tx.record("store.recovered", None, str(failure))
+    reason = "the store failed before it could begin"
+    turns.take_back(tx, confirmed, Unfinished("deferred", reason))
+    sends.take_back(tx, confirmed, Undelivered("refused", reason))

@@ -1,0 +1,187 @@
+"""Leasing messages to the agent, and recording what came of each turn."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from midwatch.core import history
+from midwatch.core.clock import spoken
+from midwatch.core.states import Lane
+from midwatch.core.types import Attachment, Exchange
+from midwatch.core.work import Finished, Job, RemoteFile, TurnResult, Unfinished
+from midwatch.store import rows
+from midwatch.store.database import Row
+from midwatch.store.rows import MessageRow
+from midwatch.store.tx import Tx
+
+_ROW_WIDTH = len(MessageRow.__struct_fields__)
+_TEND_ROWS = 200
+_PATIENCE_WHILE_RUNNING = 5  # a turn that is under way gets this many times `tell_after`
+
+
+class Lease(Struct, frozen=True):
+    jobs: list[Job]
+    next_due_s: float | None  # when asking again could give more, if nothing else changes
+
+
+def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
+    """Start turns. Each is counted here, before it runs, so that a crash cannot uncount it.
+
+    When one message takes down a process, its neighbours are cut off with it. So messages that
+    have seen a crash take their last attempt one at a time: only the guilty one is parked.
+    """
+    free = {lane: slots for lane, slots in free.items() if slots > 0}
+    last = tx.rules.turns.attempts - 1
+    found = tx.run("due_suspect", lanes=list(free), now=tx.now, last=last)
+    for lane, slots in free.items():
+        limit = slots - sum(columns[_ROW_WIDTH + 1] == lane for columns in found)
+        found += tx.run("due_jobs", lane=lane, now=tx.now, last=last, limit=limit)
+    jobs = [job for columns in found if (job := _start(tx, columns))]
+    if len(jobs) < len(found):
+        return Lease(jobs, 0)
+    ((due_at,),) = tx.run("next_due", now=tx.now)
+    return Lease(jobs, None if due_at is None else (due_at - tx.now) / 1000)
+
+
+def _start(tx: Tx, columns: Row) -> Job | None:
+    row = MessageRow(*columns[:_ROW_WIDTH])
+    sender, lane, album, text, file_count, history_end, session = columns[_ROW_WIDTH:]
+    if row.fresh_at < tx.after(-tx.rules.turns.max_age_s):
+        _hold_old(tx, row.conversation)
+        return None
+    if album is not None:
+        captions = [text, *(caption for (caption,) in tx.run("album_captions", id=row.id))]
+        text = "\n\n".join(filter(None, captions))
+    row.attempts += 1
+    rows.move(tx, row, "running", attempt=row.attempts)
+    return Job(
+        id=row.id,
+        fence=row.revision,
+        attempt=row.attempts,
+        failures=row.failures,
+        address=row.address,
+        sender=sender,
+        lane=lane,
+        text=text,
+        envelope=rows.decode_envelope(row.envelope),
+        files=_files(tx, row.id) if file_count else (),
+        history_end=history_end,
+        session=session,
+    )
+
+
+def _files(tx: Tx, message: str) -> tuple[tuple[int, Attachment | RemoteFile], ...]:
+    return tuple(
+        (file, RemoteFile(name, kind, handle) if data is None else Attachment(name, data, kind))
+        for _, file, name, kind, handle, data in tx.run("inbound_files", ids=[message])
+    )
+
+
+def settle(tx: Tx, batch: list[tuple[Job, TurnResult]]) -> list[bool]:
+    """False where the lease is no longer the job's own; nothing is recorded for that job."""
+    stored = {row.id: row for row in rows.messages(tx, "rows_by_id", ids=[j.id for j, _ in batch])}
+    owned = []
+    for job, result in batch:
+        row = stored.get(job.id)
+        if row is None or row.fence != job.fence:
+            owned.append(False)
+            continue
+        if isinstance(result, Finished):
+            tx.counters["crashes"] = 0
+            _finish(tx, row, job, result)
+        else:
+            _give_back(tx, row, result)
+        owned.append(True)
+    return owned
+
+
+def _finish(tx: Tx, row: MessageRow, job: Job, result: Finished) -> None:
+    if result.silence is not None:
+        rows.move(tx, row, "silent", result.silence)
+    else:
+        rows.add_sends(tx, row, result.parts)
+        rows.move(tx, row, rows.state_with_reply(job.address))
+    if result.exchange:
+        _remember(tx, job, result.exchange)
+    if result.session is not None:
+        tx.run("set_session", conversation=row.conversation, session=result.session)
+
+
+def _remember(tx: Tx, job: Job, exchange: Exchange) -> None:
+    conversation, limit = job.address.conversation, tx.rules.turns.history_chars
+    starts, ends = job.history_end, job.history_end + history.weight(exchange)
+    tx.run(
+        "append_history",
+        conversation=conversation,
+        starts=starts,
+        ends=ends,
+        message=job.id,
+        sender_name=exchange.sender_name,
+        quoted=exchange.quoted,
+        text=exchange.text,
+        reply=exchange.reply,
+    )
+    if (cut := history.window_start(ends, limit)) != history.window_start(starts, limit):
+        tx.run("trim_history", conversation=conversation, cut=cut, ends=ends)
+
+
+def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:
+    if result.kind == "held":
+        row.attempts -= 1
+        rows.move(tx, row, "held", result.error)
+        rows.tell(tx, row, tx.rules.notices.failed)
+        return
+    if result.kind == "deferred":
+        row.attempts -= 1
+        waited_s = (tx.now - (row.head_at or tx.now)) / 1000
+        wait_s = max(result.wait_s, min(waited_s / 8, 30), 0.5)
+        rows.move(tx, row, "queued", result.error, due_at=tx.after(wait_s), counted=False)
+        return
+    row.failures += result.kind in ("failed", "hopeless")
+    row.crashes += result.kind == "crashed"
+    if result.kind == "hopeless" or row.attempts >= tx.rules.turns.attempts:
+        rows.move(tx, row, "failed", result.error)
+        rows.tell(tx, row, tx.rules.notices.failed)
+    else:
+        backoff_s = min(4 ** (row.attempts - 1), 300)
+        rows.move(tx, row, "queued", result.error, due_at=tx.after(backoff_s), counted=True)
+
+
+def take_back(tx: Tx, after_fence: int, result: Unfinished) -> int:
+    """Settle leases that nobody is working on. Returns how many there were."""
+    running = rows.messages(tx, "rows_running", after_fence=after_fence)
+    for row in running:
+        _give_back(tx, row, result)
+    return len(running)
+
+
+def tend(tx: Tx) -> None:
+    """Hold what has grown too old, and tell senders whose wait has grown long."""
+    rules = tx.rules.turns
+    oldest = tx.after(-rules.max_age_s)
+    for (conversation,) in tx.run("conversations_too_old", oldest=oldest, limit=_TEND_ROWS):
+        _hold_old(tx, conversation)
+    for row in rows.messages(
+        tx,
+        "rows_to_tell",
+        queued_since=tx.after(-rules.tell_after_s),
+        running_since=tx.after(-rules.tell_after_s * _PATIENCE_WHILE_RUNNING),
+        limit=_TEND_ROWS,
+    ):
+        tx.run("mark_told", id=row.id, revision=tx.next_number())
+        tx.conversations.add(row.conversation)
+        rows.tell(tx, row, tx.rules.notices.waiting)
+
+
+def _hold_old(tx: Tx, conversation: str) -> None:
+    oldest = tx.after(-tx.rules.turns.max_age_s)
+    old = rows.messages(tx, "rows_too_old", conversation=conversation, oldest=oldest)
+    for row in old:
+        age = spoken((tx.now - row.fresh_at) / 1000)
+        rows.move(tx, row, "held", f"too old to run unasked: it had waited {age}")
+    if people := [row for row in old if row.origin == "person"]:
+        rows.tell(tx, people[-1], tx.rules.notices.held)  # one notice, however many there were
+
+
+def fill_file(tx: Tx, file: int, data: bytes) -> None:
+    tx.run("fill_file", id=file, data=data)

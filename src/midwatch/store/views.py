@@ -1,0 +1,166 @@
+"""Reading: messages as callers see them, their stories, and the state of the whole."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from midwatch.core import history
+from midwatch.core.clock import instant
+from midwatch.core.errors import NotFound
+from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, Lane, MessageState
+from midwatch.core.types import Attachment, Exchange, FileInfo, Message, SentPart
+from midwatch.store import journal
+from midwatch.store.database import Connection, Row
+
+
+class Step(Struct, frozen=True):
+    at: datetime
+    event: str
+    detail: dict[str, Any]
+    note: str | None
+
+
+class Story(Message, frozen=True, kw_only=True):
+    journal: list[Step]
+
+
+class Line(Struct, frozen=True):
+    """The heads of a lane's conversations, or of a channel's chats."""
+
+    count: int
+    longest_s: float
+    error: str | None = None
+
+
+class Overview(Struct, frozen=True):
+    messages: dict[MessageState, int]
+    waiting: dict[Lane, Line]
+    running: dict[Lane, Line]
+    sending: dict[str, Line]
+    parked: dict[str, str]
+    journal: list[journal.Chain]
+
+
+def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
+    found = {message.id: message for message in _complete(db, db.run("views_by_id", ids=ids))}
+    return [found.get(message_id) for message_id in ids]
+
+
+def page(db: Connection, states: Sequence[MessageState], after: int, limit: int) -> list[Message]:
+    if all(MESSAGE_MOVES[state] for state in states):  # open work has an index of its own
+        found = [
+            row
+            for state in set(states)
+            for row in db.run("open_views_after", state=state, after=after, limit=limit)
+        ]
+        return _complete(db, sorted(found, key=lambda row: row[-2])[:limit])
+    return _complete(db, db.run("views_after", states=list(states), after=after, limit=limit))
+
+
+def before_latest(db: Connection, states: Sequence[MessageState], count: int) -> int:
+    """The `after` from which `page` gives the latest `count` messages."""
+    found = db.run("latest_seqs", states=list(states), limit=count)
+    return int(found[-1][0]) - 1 if found else 0
+
+
+def changed(db: Connection, conversation: str, after: int, limit: int) -> list[Message]:
+    found = db.run("views_changed", conversation=conversation, after=after, limit=limit)
+    return _complete(db, found)
+
+
+def _complete(db: Connection, found: list[Row]) -> list[Message]:
+    ids = [row[0] for row in found]
+    files: dict[int, FileInfo] = {}
+    inbound: defaultdict[str, list[FileInfo]] = defaultdict(list)
+    for message, outbound, *info in db.run("file_infos", ids=ids):
+        files[info[0]] = FileInfo(*info)
+        if not outbound:
+            inbound[message].append(files[info[0]])
+    parts: defaultdict[tuple[str, int], list[SentPart]] = defaultdict(list)
+    for message, notice, text, state, receipt, error, file in db.run("parts_of", ids=ids):
+        parts[message, notice].append(
+            SentPart(
+                text=text, state=state, receipt=receipt, error=error, attachment=files.get(file)
+            )
+        )
+    return [_message(row, parts[row[0], 0], parts[row[0], 1], inbound[row[0]]) for row in found]
+
+
+def _message(
+    row: Row, replies: list[SentPart], notices: list[SentPart], files: list[FileInfo]
+) -> Message:
+    message_id, conversation, state, reason, text, channel, origin, sender = row[:8]
+    lane, attempts, merged_into, received_at, seq, revision = row[8:]
+    return Message(
+        id=message_id,
+        conversation=conversation,
+        state=state,
+        reason=reason,
+        text=text,
+        replies=tuple(replies),
+        notices=tuple(notices),
+        attachments=tuple(files),
+        channel=channel,
+        origin=origin,
+        sender=sender,
+        lane=lane,
+        attempts=attempts,
+        merged_into=merged_into,
+        received_at=instant(received_at),
+        seq=seq,
+        revision=revision,
+    )
+
+
+def story(db: Connection, message_id: str) -> Story:
+    (message,) = by_id(db, [message_id])
+    if message is None:
+        raise NotFound(f"there is no message {message_id!r}")
+    entries = (journal.Entry(*row) for row in db.run("entries_of", ids=[message_id]))
+    steps = [Step(instant(e.at), e.event, json.loads(e.detail), e.note) for e in entries]
+    return Story(**asdict(message), journal=steps)
+
+
+def file(db: Connection, file_id: int) -> Attachment:
+    if found := db.run("file_by_id", id=file_id):
+        return Attachment(*found[0])
+    raise NotFound(f"there is no file {file_id}, or it has not been fetched yet")
+
+
+def exchanges(db: Connection, conversation: str, end: int, limit: int) -> tuple[Exchange, ...]:
+    found = db.run("history", conversation=conversation, cut=history.window_start(end, limit))
+    files: defaultdict[str, list[Attachment]] = defaultdict(list)
+    for message, _, name, kind, _, data in db.run("inbound_files", ids=[row[0] for row in found]):
+        files[message].append(Attachment(name, data, kind))
+    return tuple(
+        Exchange(text, reply, tuple(files[message]), sender_name, quoted)
+        for message, text, reply, sender_name, quoted in found
+    )
+
+
+def conversation_exists(db: Connection, conversation: str) -> bool:
+    return bool(db.run("conversation_exists", conversation=conversation))
+
+
+def rate_limited(db: Connection, channel: str, chat: str, now: int) -> bool:
+    return any(c in (chat, "") for c, _ in db.run("limited_chats", channel=channel, now=now))
+
+
+def overview(db: Connection, now: int) -> Overview:
+    def line(count: int, since: int, error: str | None = None) -> Line:
+        return Line(count, max(now - since, 0) / 1000, error)
+
+    counters, lanes = dict(db.run("counters")), db.run("lane_waits")
+    return Overview(
+        messages={state: counters.get(state, 0) for state in MESSAGE_STATES},
+        waiting={lane: line(*rest) for lane, state, *rest in lanes if state == "queued"},
+        running={lane: line(*rest) for lane, state, *rest in lanes if state == "running"},
+        sending={channel: line(*rest) for channel, *rest in db.run("send_lines")},
+        parked=dict(db.run("parked_chats")),
+        journal=journal.chains(db),
+    )
