@@ -13,11 +13,10 @@ _FILE_BYTES_PER_CHAR = 200  # bounds the bytes that are sent again with every tu
 
 
 def weight(exchange: Exchange) -> int:
-    files = sum(
-        max(_FILE_WEIGHT, len(file.data) // _FILE_BYTES_PER_CHAR) for file in exchange.attachments
-    )
-    words = len(exchange.text) + len(exchange.quoted) + len(exchange.reply or "")
-    return _EXCHANGE_WEIGHT + words + files
+    total = _EXCHANGE_WEIGHT + len(exchange.text) + len(exchange.quoted) + len(exchange.reply or "")
+    for file in exchange.attachments:
+        total += max(_FILE_WEIGHT, len(file.data) // _FILE_BYTES_PER_CHAR)
+    return total
 
 
 def window_start(end: int, limit: int) -> int:

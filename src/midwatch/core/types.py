@@ -33,7 +33,7 @@ class Attachment(Struct, frozen=True):
         return f"Attachment({self.name!r}, <{len(self.data):,} bytes>, {self.media_type!r})"
 
 
-class Exchange(Struct, frozen=True):
+class Exchange(Struct, frozen=True, gc=False):
     """An earlier message and the agent's reply to it, which is None after a silence."""
 
     text: str

@@ -17,7 +17,7 @@ NO_REPLY = "NO_REPLY"
 Origin = Literal["person", "bot", "stop", "post"]
 
 
-class Address(Struct, frozen=True):
+class Address(Struct, frozen=True, gc=False):
     """Where replies go. The threads of one chat share its rate limit and its order of sends."""
 
     channel: str
@@ -33,7 +33,7 @@ class RemoteFile(Struct, frozen=True):
     handle: str
 
 
-class Envelope(Struct, frozen=True, omit_defaults=True):
+class Envelope(Struct, frozen=True, omit_defaults=True, gc=False):
     """What is known about a message besides its text. Stored as JSON."""
 
     sender_name: str = ""
@@ -49,7 +49,7 @@ class Verdict(Struct, frozen=True):
     reason: str
 
 
-class Part(Struct, frozen=True):
+class Part(Struct, frozen=True, gc=False):
     """A piece of a reply that fits one call to the platform."""
 
     text: str = ""
@@ -57,7 +57,7 @@ class Part(Struct, frozen=True):
     attachment: Attachment | None = None
 
 
-class Inbound(Struct, frozen=True, kw_only=True):
+class Inbound(Struct, frozen=True, kw_only=True, gc=False):
     """A message on its way into the store."""
 
     address: Address
@@ -74,14 +74,14 @@ class Inbound(Struct, frozen=True, kw_only=True):
     parts: tuple[Part, ...] = ()  # a post brings what it will send
 
 
-class Accepted(Struct, frozen=True):
+class Accepted(Struct, frozen=True, gc=False):
     id: str
     state: MessageState
     repeat: bool = False
     same_content: bool = True
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, gc=False):
     """A leased message. `fence` proves the lease when the turn is settled."""
 
     id: str
@@ -98,7 +98,7 @@ class Job(Struct, frozen=True, kw_only=True):
     session: str | None
 
 
-class Answer(Struct, frozen=True):
+class Answer(Struct, frozen=True, gc=False):
     """What an agent gave back. `session` is its own name for the conversation, if it changed."""
 
     reply: Reply | Silence
@@ -106,7 +106,7 @@ class Answer(Struct, frozen=True):
     cut_short: bool = False
 
 
-class Finished(Struct, frozen=True, kw_only=True):
+class Finished(Struct, frozen=True, kw_only=True, gc=False):
     """The turn produced `parts`, or a silence."""
 
     parts: tuple[Part, ...] = ()

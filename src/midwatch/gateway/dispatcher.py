@@ -22,8 +22,8 @@ _WAKING = frozenset({"message.queued", "message.cancelled", "message.held", "clo
 class _Running:
     job: Job
     task: asyncio.Task[None] = field(init=False)
-    deadline: asyncio.Timeout | None = None
     seconds: int = 0
+    timed_out: bool = False
 
 
 class Dispatcher:
@@ -101,9 +101,10 @@ class Dispatcher:
 
     async def _run_in_time(self, running: _Running) -> TurnResult:
         try:
-            async with asyncio.timeout(None) as running.deadline:
-                return await self._runner.run(running.job)
-        except TimeoutError:
+            return await self._runner.run(running.job)
+        except asyncio.CancelledError:
+            if not running.timed_out or running.task.uncancel():
+                raise
             return Unfinished("timeout", f"no reply within {spoken(self._rules.turns.timeout_s)}")
 
     def _free(self, job: Job) -> None:
@@ -117,9 +118,9 @@ class Dispatcher:
             await self._clock.sleep(1)
             for running in self._running.values():
                 running.seconds += 1
-                overdue = running.seconds > self._rules.turns.timeout_s
-                if overdue and running.deadline and not running.deadline.expired():
-                    running.deadline.reschedule(0)
+                if running.seconds > self._rules.turns.timeout_s and not running.timed_out:
+                    running.timed_out = True
+                    running.task.cancel()
 
     def _notice(self, entries: Sequence[Entry]) -> None:
         if any(entry.event in _WAKING for entry in entries):

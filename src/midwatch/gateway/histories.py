@@ -21,10 +21,11 @@ class Histories:
         end, exchanges = self._cached.pop(conversation, (0, ()))
         if end != job.history_end:
             exchanges = await self._reader.history(conversation, job.history_end, self._limit)
-        if not any(exchange.attachments for exchange in exchanges):  # too large to keep in memory
-            self._cached[conversation] = (job.history_end, exchanges)
-            if len(self._cached) > _MOST_CONVERSATIONS:
-                del self._cached[next(iter(self._cached))]
+            if any(exchange.attachments for exchange in exchanges):
+                return exchanges  # too large to keep in memory
+        self._cached[conversation] = (job.history_end, exchanges)
+        if len(self._cached) > _MOST_CONVERSATIONS:
+            del self._cached[next(iter(self._cached))]
         return exchanges
 
     def append(self, job: Job, exchange: Exchange) -> None:
@@ -34,6 +35,6 @@ class Histories:
         if end != job.history_end or exchange.attachments:
             return
         new_end = job.history_end + history.weight(exchange)
-        cuts = {history.window_start(at, self._limit) for at in (job.history_end, new_end)}
-        if len(cuts) == 1:
+        cut = history.window_start(job.history_end, self._limit)
+        if cut == history.window_start(new_end, self._limit):
             self._cached[conversation] = (new_end, (*exchanges, exchange))

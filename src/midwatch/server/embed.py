@@ -12,6 +12,7 @@ from midwatch.agents.returns import AgentFunction
 from midwatch.core.clock import Clock
 from midwatch.core.errors import Unavailable, describe
 from midwatch.core.logs import log
+from midwatch.core.rules import Lanes, Rules
 from midwatch.core.states import MOVING, Lane
 from midwatch.core.types import Attachment, Message
 from midwatch.server import config as configs
@@ -23,8 +24,8 @@ class Gateway:
     """Runs while its `async with` block does, and drains on leaving it.
 
     `agent` runs in this process: an async function on the event loop, a plain one on a thread.
-    With `state` alone nothing listens on the network. With `config` the file decides everything,
-    except that `agent`, if given, takes the place of its [agent] table.
+    With `state`, nothing listens on the network, and `concurrency` chat turns run at once (16).
+    With `config` the file decides all, but `agent`, if given, takes the place of its [agent] table.
     """
 
     def __init__(
@@ -33,17 +34,23 @@ class Gateway:
         *,
         state: str | PathLike[str] | None = None,
         config: str | PathLike[str] | None = None,
+        concurrency: int | None = None,
     ) -> None:
         if agent is not None and not callable(agent):
             raise TypeError("agent must be a function that takes a midwatch.Turn")
         settings = FunctionSettings(function=agent) if agent else None
-        if config is not None and state is None:
+        if config is not None and state is None and concurrency is None:
             self._config = configs.load(Path(config), settings)
         elif config is None and state is not None and settings is not None:
-            process = configs.Process(state=Path(state).absolute(), listen=None)
-            self._config = configs.Config(process=process, agent=settings)
+            if concurrency is not None and concurrency < 1:
+                raise ValueError("concurrency must be 1 or more")
+            self._config = configs.Config(
+                process=configs.Process(state=Path(state).absolute(), listen=None),
+                agent=settings,
+                rules=Rules(lanes=Lanes(chat=concurrency) if concurrency else Lanes()),
+            )
         else:
-            raise TypeError("write Gateway(agent, state=FOLDER), or Gateway(config=FILE)")
+            raise TypeError("write Gateway(agent, state=FOLDER, ...), or Gateway(config=FILE)")
         self._running: tuple[Service, asyncio.Task[None]] | None = None
 
     async def __aenter__(self) -> Self:

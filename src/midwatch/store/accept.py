@@ -22,18 +22,22 @@ _PLAUSIBLE_AGE_S = 30 * 86_400  # a platform's date beyond this is a wrong clock
 def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
     results: list[Accepted | Unavailable] = []
     full = False  # stays so for the batch: a later message must not overtake a refused one
+    seen = _seen(tx, batch)
     for inbound in batch:
-        content = _content_digest(inbound)
-        if seen := _seen(tx, inbound, content):
-            results.append(seen)
+        content, key = _content_digest(inbound), (inbound.address.channel, inbound.key)
+        if inbound.key is not None and key in seen:
+            # Being seen never means being finished: the answer is the first copy's state.
+            message_id, state, first = seen[key]
+            results.append(Accepted(message_id, state, repeat=True, same_content=first == content))
             continue
         verdict = inbound.verdict or _bot_verdict(tx, inbound)
         needs_room = verdict is None and inbound.origin != "stop"
         limit = tx.rules.turns.backlog
-        if needs_room and (full := full or sum(tx.counters[s] for s in MOVING) >= limit):
+        if needs_room and (full := full or sum(map(tx.counters.__getitem__, MOVING)) >= limit):
             results.append(Unavailable(f"the backlog is at its limit of {limit:,} messages"))
         else:
-            results.append(_store(tx, inbound, verdict, content))
+            results.append(stored := _store(tx, inbound, verdict, content))
+            seen[key] = stored.id, stored.state, content
     return results
 
 
@@ -48,15 +52,18 @@ def _content_digest(inbound: Inbound) -> str:
     return digest("\0".join((post, inbound.address.conversation, inbound.text, *marks)))[:32]
 
 
-def _seen(tx: Tx, inbound: Inbound, content: str) -> Accepted | None:
-    """A repeat is answered with the first copy's state. Being seen never means being finished."""
-    if inbound.key is None:
-        return None
-    found = tx.run("message_by_key", channel=inbound.address.channel, key=inbound.key)
-    if not found:
-        return None
-    message_id, state, first_content = found[0]
-    return Accepted(message_id, state, repeat=True, same_content=first_content == content)
+def _seen(
+    tx: Tx, batch: list[Inbound]
+) -> dict[tuple[str, str | None], tuple[str, MessageState, str]]:
+    keys: dict[str, list[str]] = {}
+    for inbound in batch:
+        if inbound.key is not None:
+            keys.setdefault(inbound.address.channel, []).append(inbound.key)
+    return {
+        (channel, key): (message_id, state, content)
+        for channel, wanted in keys.items()
+        for key, message_id, state, content in tx.run("by_keys", channel=channel, keys=wanted)
+    }
 
 
 def _bot_verdict(tx: Tx, inbound: Inbound) -> Verdict | None:
@@ -77,6 +84,7 @@ def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> A
     address = inbound.address
     album_head = None if verdict else _album_head(tx, inbound)
     row = rows.MessageRow(
+        seq=tx.next_number(),
         id=id_prefix(tx.now) + secrets.token_hex(5),
         channel=address.channel,
         conversation=address.conversation,
@@ -92,19 +100,18 @@ def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> A
     rows.enter(
         tx, row, None, conversation=address.conversation, text=digest(inbound.text), new=True
     )
-    tx.run(
-        "insert_message",
+    columns = {
         **asdict(row),
-        seq=row.revision,
-        dedupe_key=inbound.key,
-        sender=inbound.sender,
-        lane=inbound.lane,
-        album=inbound.album,
-        merged_into=album_head,
-        digest=content,
-        text=inbound.text,
-        now=tx.now,
-    )
+        "dedupe_key": inbound.key,
+        "sender": inbound.sender,
+        "lane": inbound.lane,
+        "album": inbound.album,
+        "merged_into": album_head,
+        "digest": content,
+        "text": inbound.text,
+        "now": tx.now,
+    }
+    tx.defer("insert_message", columns)
     if verdict is None:
         _take_effect(tx, row, inbound, album_head)
     return Accepted(row.id, row.state)

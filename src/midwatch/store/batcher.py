@@ -13,6 +13,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_CALLS = 2_000  # in one transaction
+# Passes of the event loop in which the callers just woken, and the tasks that they start or wake,
+# can join the next transaction: a lease's turns, their results, and the lease that follows.
+_GATHER_PASSES = 3
 
 
 class _Call(NamedTuple):
@@ -75,7 +78,8 @@ class Batcher(Generic[C]):
                 calls = self._waiting[:_MOST_CALLS]
                 del self._waiting[:_MOST_CALLS]
                 await self._run(calls)
-                await asyncio.sleep(0)  # lets the callers just woken join the next batch
+                for _ in range(_GATHER_PASSES):
+                    await asyncio.sleep(0)
         finally:
             self._pump = None
 

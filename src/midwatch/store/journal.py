@@ -32,7 +32,8 @@ class Chain(Struct, frozen=True):
 def link(
     previous: str, node: str, seq: int, at: int, event: str, message: str | None, detail: str
 ) -> str:
-    return digest(f"{previous}\n{node}\n{seq}\n{at}\n{event}\n{message or ''}\n{detail}")
+    text = f"{previous}\n{node}\n{seq}\n{at}\n{event}\n{message or ''}\n{detail}"
+    return sha256(text.encode()).hexdigest()
 
 
 def digest(content: str | bytes) -> str:

@@ -29,6 +29,7 @@ decode_envelope = msgspec.json.Decoder(Envelope).decode
 class MessageRow(Struct, gc=False):
     """The columns of `message_row`, in order."""
 
+    seq: int
     id: str
     channel: str
     conversation: str
@@ -110,9 +111,9 @@ def move(
     row.fence = row.revision if state == "running" else None
     if state not in ("queued", "running"):
         row.head_at = None
-    tx.run("save_message", **asdict(row))
+    tx.defer("save_message", asdict(row))
     if row.head_at is None:
-        tx.run("promote_message", conversation=row.conversation, now=tx.now)
+        tx.defer("promote_message", {"conversation": row.conversation, "now": tx.now})
 
 
 def move_send(
@@ -131,9 +132,9 @@ def move_send(
         row.head_at, row.due_at = None, 0
     receipt = {"receipt": row.receipt} if row.receipt else {}
     tx.record(f"send.{state}", row.message, error, send=row.seq, **receipt)
-    tx.run("save_send", **asdict(row))
+    tx.defer("save_send", asdict(row))
     if row.head_at is None:
-        tx.run("promote_send", channel=row.channel, chat=row.chat, now=tx.now)
+        tx.defer("promote_send", {"channel": row.channel, "chat": row.chat, "now": tx.now})
 
 
 def withdraw(tx: Tx, row: SendRow, reason: str) -> None:
@@ -160,26 +161,26 @@ def add_sends(tx: Tx, row: MessageRow, parts: Sequence[Part], *, notice: bool = 
             detail["receipt"] = "stored"
         if notice:
             detail["notice"] = True
-        tx.run(
-            "insert_send",
-            seq=seq,
-            message=row.id,
-            notice=int(notice),
-            channel=row.channel,
-            conversation=row.conversation,
-            chat=row.chat,
-            state=state,
-            in_line=int(not local),
-            receipt=detail.get("receipt"),
-            reply_to=reply_to,
-            file=file,
-            layout=part.layout,
-            text=part.text,
-        )
+        columns = {
+            "seq": seq,
+            "message": row.id,
+            "notice": int(notice),
+            "channel": row.channel,
+            "conversation": row.conversation,
+            "chat": row.chat,
+            "state": state,
+            "in_line": int(not local),
+            "receipt": detail.get("receipt"),
+            "reply_to": reply_to,
+            "file": file,
+            "layout": part.layout,
+            "text": part.text,
+        }
+        tx.defer("insert_send", columns)
         tx.record(f"send.{state}", row.id, **detail)
         reply_to = ""  # only the first part quotes the question
     if not local:
-        tx.run("promote_send", channel=row.channel, chat=row.chat, now=tx.now)
+        tx.defer("promote_send", {"channel": row.channel, "chat": row.chat, "now": tx.now})
 
 
 def add_files(
@@ -188,16 +189,16 @@ def add_files(
     ids = []
     for file in files:
         ids.append(tx.next_number())
-        tx.run(
-            "insert_file",
-            id=ids[-1],
-            message=message,
-            outbound=int(outbound),
-            name=file.name,
-            media_type=file.media_type,
-            handle=file.handle if isinstance(file, RemoteFile) else None,
-            data=file.data if isinstance(file, Attachment) else None,
-        )
+        columns = {
+            "id": ids[-1],
+            "message": message,
+            "outbound": int(outbound),
+            "name": file.name,
+            "media_type": file.media_type,
+            "handle": file.handle if isinstance(file, RemoteFile) else None,
+            "data": file.data if isinstance(file, Attachment) else None,
+        }
+        tx.defer("insert_file", columns)
     return ids
 
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,8 @@ class SqliteConnection:
         with _translated(path):
             self._db = apsw.Connection(str(path), flags=flags)
             self._db.set_busy_timeout(_BUSY_TIMEOUT_MS)
+            # Or a query is planned again whenever its values change.
+            self._db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             if write:
                 self._configure_writer()
 
@@ -149,15 +152,16 @@ class SqliteConnection:
         )
 
     def run(self, query: str, /, **params: object) -> list[Row]:
-        sql, lists = _compiled(query)
+        sql, names, lists = _compiled(query)
         for name in lists:
             params[name] = msgspec.json.encode(params[name]).decode()
-        bindings: Any = params
-        return self._db.execute(sql, bindings).fetchall()
+        values: Any = [params[name] for name in names]
+        return self._db.execute(sql, values).fetchall()
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
-        bindings: Any = params
-        self._db.executemany(_compiled(query)[0], bindings)
+        sql, names, _ = _compiled(query)
+        values: Any = map(itemgetter(*names), params)
+        self._db.executemany(sql, values)
 
     def run_schema(self, sql: str, /) -> None:
         self._db.execute(sql).fetchall()
@@ -212,6 +216,10 @@ def _translated(path: Path) -> Iterator[None]:
 
 
 @cache
-def _compiled(query: str) -> tuple[str, tuple[str, ...]]:
+def _compiled(query: str) -> tuple[str, list[str], list[str]]:
+    """The SQL with numbered parameters, which bind fastest; their names; and those of lists."""
     sql, lists = queries()[query], re.compile(r"IN \(:(\w+)\)")
-    return lists.sub(r"IN (SELECT value FROM json_each(:\1))", sql), tuple(lists.findall(sql))
+    names = list(dict.fromkeys(re.findall(r":(\w+)", sql)))
+    expanded = lists.sub(r"IN (SELECT value FROM json_each(:\1))", sql)
+    numbered = re.sub(r":(\w+)", lambda name: f"?{names.index(name[1]) + 1}", expanded)
+    return numbered, names, lists.findall(sql)

@@ -32,14 +32,17 @@ def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
     """
     free = {lane: slots for lane, slots in free.items() if slots > 0}
     last = tx.rules.turns.attempts - 1
-    found = tx.run("due_suspect", lanes=list(free), now=tx.now, last=last)
+    ((first_due_at, due_at),) = tx.run("outlook", now=tx.now)
+    found = []
+    if first_due_at != due_at:
+        found = tx.run("due_suspect", lanes=list(free), now=tx.now, last=last)
+    suspects = [columns[_ROW_WIDTH + 1] for columns in found]
     for lane, slots in free.items():
-        limit = slots - sum(columns[_ROW_WIDTH + 1] == lane for columns in found)
+        limit = slots - suspects.count(lane)
         found += tx.run("due_jobs", lane=lane, now=tx.now, last=last, limit=limit)
     jobs = [job for columns in found if (job := _start(tx, columns))]
     if len(jobs) < len(found):
         return Lease(jobs, 0)
-    ((due_at,),) = tx.run("next_due", now=tx.now)
     return Lease(jobs, None if due_at is None else (due_at - tx.now) / 1000)
 
 
@@ -110,19 +113,19 @@ def _finish(tx: Tx, row: MessageRow, job: Job, result: Finished) -> None:
 def _remember(tx: Tx, job: Job, exchange: Exchange) -> None:
     conversation, limit = job.address.conversation, tx.rules.turns.history_chars
     starts, ends = job.history_end, job.history_end + history.weight(exchange)
-    tx.run(
-        "append_history",
-        conversation=conversation,
-        starts=starts,
-        ends=ends,
-        message=job.id,
-        sender_name=exchange.sender_name,
-        quoted=exchange.quoted,
-        text=exchange.text,
-        reply=exchange.reply,
-    )
+    columns = {
+        "conversation": conversation,
+        "starts": starts,
+        "ends": ends,
+        "message": job.id,
+        "sender_name": exchange.sender_name,
+        "quoted": exchange.quoted,
+        "text": exchange.text,
+        "reply": exchange.reply,
+    }
+    tx.defer("append_history", columns)
     if (cut := history.window_start(ends, limit)) != history.window_start(starts, limit):
-        tx.run("trim_history", conversation=conversation, cut=cut, ends=ends)
+        tx.defer("trim_history", {"conversation": conversation, "cut": cut, "ends": ends})
 
 
 def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:

@@ -1,14 +1,32 @@
 """One write transaction: its instant, its counters, and the journal entries that it adds."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import asdict
 
 from midwatch.core.rules import Rules
 from midwatch.store import journal
-from midwatch.store.database import Connection
+from midwatch.store.database import Connection, Row
 
 _encode = msgspec.json.Encoder().encode
+# Writes that may wait for the next read, and then go in bulk. This order suits any mixture of
+# them: owners before what they own, and a line's next head only once the last has stepped down.
+_DEFERRABLE = (
+    "insert_message",
+    "insert_file",
+    "insert_send",
+    "save_message",
+    "save_send",
+    "promote_message",
+    "promote_send",
+    "append_history",
+    "trim_history",
+    "append_entry",
+    "set_head",
+    "set_counter",
+)
 
 
 class Tx:
@@ -17,14 +35,25 @@ class Tx:
 
     def __init__(self, db: Connection, now: int, rules: Rules) -> None:
         self.db = db
-        self.run = db.run
         self.now = now
         self.rules = rules
+        self._deferred: dict[str, list[Mapping[str, object]]] = {}
         self._before = dict(db.run("counters"))
         self.counters: Counter[str] = Counter(self._before)
         self.chain = journal.chain(db)
         self.entries: list[journal.Entry] = []
         self.conversations: set[str] = set()  # those in which something changed
+
+    def run(self, query: str, /, **params: object) -> list[Row]:
+        self._flush()
+        return self.db.run(query, **params)
+
+    def defer(self, query: str, params: Mapping[str, object]) -> None:
+        self._deferred.setdefault(query, []).append(params)
+
+    def _flush(self) -> None:
+        for query in sorted(self._deferred, key=_DEFERRABLE.index):
+            self.db.run_many(query, self._deferred.pop(query))
 
     def next_number(self) -> int:
         self.counters["sequence"] += 1
@@ -39,17 +68,18 @@ class Tx:
         if note is not None:
             detail["note"] = journal.digest(note)
         text = _encode(detail).decode()
-        seq = self.chain.head_seq + len(self.entries) + 1
-        previous = self.entries[-1].hash if self.entries else self.chain.head_hash
-        node = self.chain.node
-        link = journal.link(previous, node, seq, self.now, event, message, text)
-        self.entries.append(journal.Entry(node, seq, self.now, event, message, text, link, note))
+        head = self.entries[-1] if self.entries else None
+        node, now = self.chain.node, self.now
+        seq = (head.seq if head else self.chain.head_seq) + 1
+        previous = head.hash if head else self.chain.head_hash
+        link = journal.link(previous, node, seq, now, event, message, text)
+        self.entries.append(journal.Entry(node, seq, now, event, message, text, link, note))
 
     def finish(self) -> None:
         if self.entries:
-            self.db.run_many("append_entry", map(msgspec.structs.asdict, self.entries))
-            last = self.entries[-1]
-            self.run("set_head", node=last.node, seq=last.seq, hash=last.hash, at=last.at)
+            self._deferred["append_entry"] = list(map(asdict, self.entries))
+            self.defer("set_head", asdict(self.entries[-1]))
         for name, value in self.counters.items():
             if value != self._before.get(name, 0):
-                self.run("set_counter", name=name, value=value)
+                self.defer("set_counter", {"name": name, "value": value})
+        self._flush()

@@ -1,5 +1,5 @@
 -- name: message_row
-m.id, m.channel, m.conversation, m.chat, m.origin, m.envelope, m.state, m.reason, m.revision,
+m.seq, m.id, m.channel, m.conversation, m.chat, m.origin, m.envelope, m.state, m.reason, m.revision,
 m.attempts, m.failures, m.crashes, m.told, m.fence, m.fresh_at, m.head_at, m.due_at, m.closed_at;
 
 -- name: job_row
@@ -7,6 +7,9 @@ m.attempts, m.failures, m.crashes, m.told, m.fence, m.fresh_at, m.head_at, m.due
 (SELECT count(*) FROM files f WHERE f.message = m.id),
 (SELECT coalesce(max(h.ends), 0) FROM history h WHERE h.conversation = m.conversation),
 (SELECT s.session FROM sessions s WHERE s.conversation = m.conversation);
+
+-- name: line
+SELECT seq FROM messages WHERE conversation = :conversation AND state = 'queued';
 
 -- name: insert_message
 INSERT INTO messages (
@@ -27,20 +30,17 @@ UPDATE messages
 SET state = :state, reason = :reason, revision = :revision, attempts = :attempts,
     failures = :failures, crashes = :crashes, told = :told, fence = :fence, fresh_at = :fresh_at,
     head_at = :head_at, due_at = :due_at, closed_at = :closed_at
-WHERE id = :id;
+WHERE seq = :seq;
 
 -- name: promote_message
 UPDATE messages SET head_at = :now
-WHERE seq = (
-    SELECT seq FROM messages WHERE conversation = :conversation AND state = 'queued'
-    ORDER BY seq LIMIT 1
-) AND NOT EXISTS (
+WHERE seq = ({line} ORDER BY seq LIMIT 1) AND NOT EXISTS (
     SELECT 1 FROM messages WHERE conversation = :conversation AND head_at IS NOT NULL
 );
 
--- name: message_by_key
-SELECT id, state, digest FROM messages
-WHERE channel = :channel AND dedupe_key = :key AND dedupe_key IS NOT NULL;
+-- name: by_keys
+SELECT dedupe_key, id, state, digest FROM messages
+WHERE channel = :channel AND dedupe_key IN (:keys) AND dedupe_key IS NOT NULL;
 
 -- name: rows_by_id
 SELECT {message_row} FROM messages m WHERE m.id IN (:ids);
@@ -50,15 +50,14 @@ SELECT {message_row} FROM messages m
 WHERE m.state = 'running' AND m.closed_at IS NULL AND m.fence > :after_fence;
 
 -- name: rows_in_line
-SELECT {message_row} FROM messages m WHERE m.conversation = :conversation AND m.state = 'queued'
+SELECT {message_row} FROM messages m WHERE m.seq IN ({line})
 UNION ALL
 SELECT {message_row} FROM messages m
 WHERE m.conversation = :conversation AND m.head_at IS NOT NULL AND m.state = 'running';
 
 -- name: rows_too_old
 SELECT {message_row} FROM messages m
-WHERE m.conversation = :conversation AND m.state = 'queued' AND m.fresh_at < :oldest
-ORDER BY m.seq;
+WHERE m.seq IN ({line}) AND m.fresh_at < :oldest ORDER BY m.seq;
 
 -- name: conversations_too_old
 SELECT conversation FROM messages
@@ -71,8 +70,7 @@ WHERE m.head_at IS NOT NULL AND m.told = 0 AND m.origin = 'person' AND m.lane = 
 LIMIT :limit;
 
 -- name: album_head
-SELECT id FROM messages
-WHERE conversation = :conversation AND state = 'queued' AND album = :album AND attempts = 0
+SELECT id FROM messages WHERE seq IN ({line}) AND album = :album AND attempts = 0
 ORDER BY seq LIMIT 1;
 
 -- name: delay_message
@@ -101,8 +99,10 @@ WHERE m.due_at > 0 AND m.due_at <= :now AND m.crashes > 0 AND m.attempts >= :las
   )
 ORDER BY m.due_at LIMIT 1;
 
--- name: next_due
-SELECT min(due_at) FROM messages WHERE due_at > 0 AND due_at > :now;
+-- Of the messages that were put off: the first to fall due, and the first that is not due yet.
+-- name: outlook
+SELECT (SELECT min(due_at) FROM messages WHERE due_at > 0),
+       (SELECT min(due_at) FROM messages WHERE due_at > 0 AND due_at > :now);
 
 -- name: insert_file
 INSERT INTO files (id, message, outbound, name, media_type, handle, data)
