@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 from urllib.parse import urlsplit
@@ -33,10 +33,17 @@ class Settings(Struct, frozen=True, kw_only=True):
 class Table:
     """A table that has not been interpreted yet, and knows where it came from."""
 
-    def __init__(self, values: Mapping[str, Any], file: Path, prefix: str = "") -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        file: Path,
+        prefix: str = "",
+        top_keys: Collection[str] = (),
+    ) -> None:
         self.values = values
         self.file = file
         self._prefix = prefix
+        self._top_keys = top_keys
 
     def fail(self, key: str, problem: str) -> NoReturn:
         where = (self._prefix + key).rstrip(".")
@@ -45,12 +52,17 @@ class Table:
         )
 
     def only(self, *keys: str) -> "Table":
-        return Table({k: v for k, v in self.values.items() if k in keys}, self.file, self._prefix)
+        values = {key: value for key, value in self.values.items() if key in keys}
+        return Table(values, self.file, self._prefix, self._top_keys)
 
     def parse(self, shape: type[S]) -> S:
         fields = {field.encode_name: field for field in msgspec.structs.fields(shape)}
+        if not self._prefix:
+            self._top_keys = fields
         for key in self.values:
             if key not in fields:
+                if key in self._top_keys:
+                    self.fail(key, "belongs at the top of the file, above the first [table]")
                 self.fail(key, f"unknown key. {_suggest(key, fields)}")
         found = {}
         for key, field in fields.items():
@@ -86,7 +98,7 @@ class Table:
         if origin is dict or shape is Table or _is_settings(shape):
             if not isinstance(value, dict):
                 raise ValueError(f"must be a table, written [{self._prefix}{key}]")
-            table = Table(value, self.file, f"{self._prefix}{key}.")
+            table = Table(value, self.file, f"{self._prefix}{key}.", self._top_keys)
             if origin is dict:
                 return {name: table._read(name, item, args[1]) for name, item in value.items()}
             return table if shape is Table else table.parse(shape)

@@ -1,6 +1,7 @@
 """The maintenance timer: checkpoints, overdue messages, retention, and announcing problems."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 
 from midwatch.core.clock import Clock
@@ -14,13 +15,13 @@ _FIRST_PRUNE_S = 600  # leaves time for a clock that was wrong at boot to be put
 _PRUNE_EVERY_S = 3_600
 
 
-async def keep_house(store: Store, health: Health, clock: Clock) -> None:
+async def keep_house(store: Store, channels: Collection[str], health: Health, clock: Clock) -> None:
     announced: set[str] = set()
     while True:
         await clock.sleep(_TICK_S)
         # The store itself logs these two, and reports them to health until a write succeeds.
         with suppress(StoreRefused, CommitUnknown):
-            await store.tend()
+            await store.tend(channels)
             await store.housekeep()
         announced = await _announce(health, announced)
 

@@ -20,7 +20,7 @@ from midwatch.store.lock import FolderLock
 
 T = TypeVar("T")
 
-_WITHIN_S = 15
+_WITHIN_S = 10
 _ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict, 503: Unavailable}
 
 

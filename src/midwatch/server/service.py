@@ -123,14 +123,15 @@ class Service:
 
     async def _run(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
         parts, process, clock = self.parts, self._config.process, self._clock
+        channels = parts.routes.channels
         async with asyncio.TaskGroup() as tasks:
             turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
             background = [
                 tasks.create_task(parts.health.measure_lag()),
-                tasks.create_task(chores.keep_house(parts.store, parts.health, clock)),
+                tasks.create_task(chores.keep_house(parts.store, channels, parts.health, clock)),
                 tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
             ]
-            for channel in parts.routes.channels.values():
+            for channel in channels.values():
                 background.append(tasks.create_task(channel.receive(parts.intake.accept)))
             self._started.set()
             await self._stop.wait()

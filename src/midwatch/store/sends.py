@@ -1,6 +1,6 @@
 """Leasing outbound parts, and recording what came of each try."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
@@ -75,6 +75,14 @@ def take_back(tx: Tx, after_fence: int, result: Undelivered) -> None:
     """Settle leases that nobody is working on."""
     for row in rows.sends(tx, "sends_in_flight", after_fence=after_fence):
         _undelivered(tx, row, result)
+
+
+def tend(tx: Tx, channels: Collection[str]) -> None:
+    """A send that no channel will ever take becomes a dead letter, and does not wait for ever."""
+    for row in rows.sends(tx, "sends_astray", channels=list(channels)):
+        reason = f"its channel {row.channel!r} is no longer in the config"
+        rows.withdraw(tx, row, reason)
+        _fail(tx, row, reason, tell=False)
 
 
 def _delivered(tx: Tx, row: SendRow, result: Delivered) -> None:

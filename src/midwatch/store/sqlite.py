@@ -13,7 +13,7 @@ import apsw
 import msgspec
 
 from midwatch.core import files
-from midwatch.core.errors import CommitUnknown, StoreRefused, StoreUnusable
+from midwatch.core.errors import CommitUnknown, ConfigError, StoreRefused, StoreUnusable
 from midwatch.store import mounts
 from midwatch.store.database import Condition, Connection, Row, queries
 
@@ -44,7 +44,7 @@ class Sqlite:
     def exists(self) -> bool:
         """Looks without opening: SQLite would delete the WAL beside an empty file."""
         if kind := mounts.unsafe_file_system(self.path, mounts.mount_table()):
-            raise StoreUnusable(
+            raise ConfigError(
                 f"{self.path.parent} is on {kind}, where SQLite can corrupt data without any "
                 "error. Set `state` to a folder on a local disk (in a container, a named volume), "
                 "or set `database` to a PostgreSQL address."
@@ -87,6 +87,8 @@ class SqliteConnection:
             self._db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             if write:
                 self._configure_writer()
+            else:
+                self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
 
     def _configure_writer(self) -> None:
         if self._db.pragma("journal_mode", "wal") != "wal":

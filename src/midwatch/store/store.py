@@ -2,7 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -187,8 +195,12 @@ class Store:
     async def cancel(self, message_id: str) -> None:
         await self._writer.call(operate.cancel, storable(message_id))
 
-    async def tend(self) -> None:
-        await self._writer.call(turns.tend)
+    async def tend(self, channels: Collection[str]) -> None:
+        def both(tx: Tx) -> None:
+            turns.tend(tx)
+            sends.tend(tx, channels)
+
+        await self._writer.call(both)
 
     async def prune(self, keep_s: float) -> bool:
         return await self._writer.call(retention.prune, keep_s)

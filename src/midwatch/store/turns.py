@@ -132,7 +132,6 @@ def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:
     if result.kind == "held":
         row.attempts -= 1
         rows.move(tx, row, "held", result.error)
-        rows.tell(tx, row, tx.rules.notices.failed)
         return
     if result.kind == "deferred":
         row.attempts -= 1

@@ -3,6 +3,10 @@
 -- name: count_states
 SELECT state, count(*) FROM messages GROUP BY state;
 
+-- Finds nothing, but cannot run if one of the tables that no other check reads has gone.
+-- name: broken_schema
+SELECT '' FROM files, pauses, history, sessions, clock_gaps WHERE 1 = 0;
+
 -- name: broken_line
 SELECT 'message ' || m.id || ' is queued, but its conversation has no first message'
 FROM messages m WHERE m.state = 'queued' AND m.closed_at IS NULL AND NOT EXISTS (

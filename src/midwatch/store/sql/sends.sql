@@ -36,6 +36,10 @@ SELECT {send_row} FROM sends s WHERE s.message = :message ORDER BY s.seq;
 -- name: sends_in_flight
 SELECT {send_row} FROM sends s WHERE s.head_at IS NOT NULL AND s.fence > :after_fence;
 
+-- name: sends_astray
+SELECT {send_row} FROM sends s WHERE s.head_at IS NOT NULL AND NOT (s.channel IN (:channels))
+LIMIT 200;
+
 -- name: due_sends
 SELECT {send_row}, s.reply_to, s.file, s.layout, s.text,
     (SELECT p.reason FROM pauses p
