@@ -12,7 +12,7 @@ test: .venv/dev.ok
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-peers: .venv/dev.ok .peers/hermes/ok
-	$(BIN)/pytest -m peers tests/peers/test_hermes.py $(ARGS)
+	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .

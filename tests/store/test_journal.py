@@ -30,7 +30,8 @@ async def prune(site, keep_s=30 * DAY):
         ("DELETE FROM journal WHERE seq > 15", "not its recorded head"),
         ("DELETE FROM journal WHERE seq < 3", "1 to 2 are missing"),
         (
-            "UPDATE chains SET floor_seq = 1, floor_hash = (SELECT hash FROM journal WHERE seq = 1);"
+            "UPDATE chains SET floor_seq = 1,"
+            " floor_hash = (SELECT hash FROM journal WHERE seq = 1);"
             "DELETE FROM journal WHERE seq = 1",
             "no record of retention",
         ),
