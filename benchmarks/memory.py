@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -32,12 +33,14 @@ def idle(label: str, process: psutil.Process) -> float:
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory(dir=".") as folder, tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryDirectory(dir=".") as folder:
         Path(folder, "gateway.toml").write_text(CONFIG)
-        command = [sys.executable, "-m", "midwatch", "up"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=log) as gateway:
+        command = [sys.executable, "-m", "midwatch", "gateway"]
+        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as gateway:
             try:
-                next(line for line in gateway.stdout or () if b"is up" in line)
+                log = gateway.stderr or ()
+                next(line for line in log if b"gateway.listening" in line)
+                threading.Thread(target=list, args=(log,), daemon=True).start()
                 url = Path(folder, "gateway-state/gateway.url").read_text().strip()
                 sizes = [idle("idle, just started", psutil.Process(gateway.pid))]
                 for number in range(MESSAGES):

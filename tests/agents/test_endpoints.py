@@ -179,3 +179,15 @@ async def test_the_proxy_in_the_environment_is_used_unless_bypassed(
     await rig.clock.settle()
     assert await rig.problems() == ["agent-down"]
     await closed.__aexit__()
+
+
+async def test_a_history_too_long_for_the_model_is_halved_once_and_then_grows_again(rig, model):
+    refusal = {"error": {"message": "maximum context length exceeded"}}
+    model.answer = lambda _, body: (
+        web.json_response(refusal, status=400) if len(str(body)) > 16_000 else "r" * 1_000
+    )
+    await rig.start(table(model))
+    answered = [await rig.ask(f"question {number}") for number in range(30)]
+    assert {(message.state, message.attempts) for message in answered} == {("answered", 1)}
+    assert len(model.requests) == 31
+    assert all(len(request["messages"]) > 2 for request in model.requests[1:])

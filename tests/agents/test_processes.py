@@ -223,3 +223,22 @@ async def test_a_command_does_not_outlive_a_killed_gateway(gateway, caller):
     line, _ = await caller.get()
     await gateway.end()
     assert await line.read() == b""
+
+
+async def test_a_command_is_done_when_it_exits_whatever_it_leaves_running(rig):
+    await start_command(
+        rig,
+        "import subprocess, sys\n"
+        "print(subprocess.Popen([sys.executable, '-c', 'import signal; signal.pause()']).pid)",
+    )
+    left = psutil.Process(int(replies(await rig.ask("hello"))[0]))
+    assert left.is_running()
+    left.kill()
+
+
+async def test_a_key_that_the_config_gives_an_agent_stays_out_of_stored_errors(rig):
+    (rig.folder / "my_agent.py").write_text(
+        "import os\ndef reply(turn):\n    raise ValueError(os.environ['SERVICE_KEY'])"
+    )
+    await rig.start(ONCE + PYTHON + 'env = { SERVICE_KEY = "correct horse" }')
+    assert (await rig.ask("hello")).reason == "ValueError: [secret] (my_agent.py, line 3)"

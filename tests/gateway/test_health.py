@@ -1,9 +1,11 @@
+import asyncio
+import threading
 from contextlib import closing
 
 import apsw
 import pytest
 
-from midwatch.core.errors import StoreUnusable, Unavailable
+from midwatch.core.errors import AgentDown, StoreRefused, StoreUnusable, Unavailable
 from tests.support.rig import failing, for_ever
 
 
@@ -110,3 +112,79 @@ async def test_retention_runs_by_itself(rig, clock):
     clock.skip(6 * 86_400)
     await rig.until_states(within_s=1)
     assert "store.pruned" in await rig.events()
+
+
+async def test_several_turns_that_never_end_are_a_stall_and_one_is_only_slow(rig, clock):
+    rig.reply = for_ever
+    await rig.start("")
+    await rig.submit("long", "a")
+    await clock.run(310)
+    status = await rig.parts.health.status()
+    assert (status.ready, [problem.code for problem in status.attention]) == (True, ["turn-slow"])
+    for conversation in "bc":
+        await rig.submit("hangs", conversation)
+    await clock.run(1)
+    assert await ready(rig) == ["turns-stalled"]
+
+
+async def test_a_message_that_is_always_put_off_shows_and_then_lets_its_chat_go_on(rig, clock):
+    def reply(turn):
+        if turn.text == "too big":
+            raise AgentDown("over the limit of tokens a minute")
+        return "fine"
+
+    rig.reply = reply
+    await rig.start("")
+    stuck, behind = await rig.submit("too big"), await rig.submit("next")
+    seen = set()
+    while (await rig.get(behind)).state != "answered":
+        await rig.ask("hello", "other")
+        await clock.run(20)
+        seen.update(await ready(rig))
+        assert len(rig.turns) < 200
+    assert "turns-stalled" in seen
+    assert "while others were answered" in (await rig.get(stuck)).reason
+
+
+async def test_posts_do_not_hide_that_every_turn_fails(rig):
+    rig.reply = failing
+    await rig.start("")
+    for _ in range(3):
+        await rig.ask("hello")
+        await rig.call("POST", "/v1/sends", json={"conversation": "notes", "text": "digest"})
+    assert await ready(rig) == ["messages-failing"]
+
+
+async def test_a_writer_that_hangs_outside_a_transaction_is_shown_and_logged(
+    real_rig, monkeypatch, caplog
+):
+    monkeypatch.setattr("midwatch.gateway.health._WRITE_WITHIN_S", 0)
+    logged, release = asyncio.Event(), threading.Event()
+    caplog.handler.addFilter(lambda r: "store-stalled" in r.getMessage() and logged.set())
+    await real_rig.start("")
+    monkeypatch.setattr(real_rig.store, "_save_marker", release.wait)
+    try:
+        await logged.wait()
+        assert await ready(real_rig) == ["store-stalled"]
+    finally:
+        release.set()
+        caplog.handler.filters.clear()
+
+
+async def test_checkpoints_go_on_while_writes_fail(rig, clock, monkeypatch):
+    async def refuse(channels):
+        raise StoreRefused("the WAL has filled the disk")
+
+    await rig.start("")
+    monkeypatch.setattr(rig.store, "tend", refuse)
+    await clock.run(3)
+    assert rig.store.condition.wal_bytes is not None
+
+
+async def test_a_wal_at_its_limit_is_never_ready(rig, clock, monkeypatch):
+    monkeypatch.setattr("midwatch.store.store.WAL_LIMIT_BYTES", 1)
+    await rig.start("")
+    await clock.run(3)
+    with pytest.raises(Unavailable):
+        await rig.submit("refused")
+    assert await ready(rig) == ["checkpoint-blocked"]

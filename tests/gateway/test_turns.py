@@ -3,6 +3,8 @@ import asyncio
 import pytest
 
 from midwatch import AgentDown, Attachment, Reply, Silence
+from midwatch.core.errors import CommitUnknown
+from midwatch.store.sqlite import SqliteConnection
 from tests.support.rig import failing, for_ever, notices, replies
 
 
@@ -260,3 +262,30 @@ async def test_a_failed_turn_leaves_no_trace_in_the_history(rig):
     await rig.ask("three")
     await rig.ask("elsewhere", "d")
     assert [[past.text for past in turn.history] for turn in rig.turns[-2:]] == [["one"], []]
+
+
+async def test_a_cancellation_whose_commit_was_unknown_still_ends_the_turn(rig, clock, monkeypatch):
+    running, commit = [], SqliteConnection._commit
+
+    async def reply(turn):
+        running.append(turn.text)
+        try:
+            await for_ever()
+        finally:
+            running.remove(turn.text)
+
+    def doubtful(self):
+        monkeypatch.undo()
+        commit(self)
+        raise CommitUnknown("an I/O error, after the commit")
+
+    rig.reply = reply
+    await rig.start("")
+    first = await rig.submit("first")
+    await rig.submit("second")
+    await clock.run(1)
+    monkeypatch.setattr(SqliteConnection, "_commit", doubtful)
+    with pytest.raises(CommitUnknown):
+        await rig.store.cancel(first)
+    await clock.run(10)
+    assert running == ["second"]

@@ -163,3 +163,17 @@ async def test_logs_are_json_lines_without_secrets_even_from_the_agent(gateway):
     assert OPERATOR not in "".join(gateway.lines) + message["reason"]
     events = {json.loads(line)["event"] for line in gateway.lines if line}
     assert events >= {"agent.output", "message.failed", "gateway.stopped"}
+
+
+async def test_a_store_that_hangs_cannot_keep_a_stopped_gateway_alive(gateway, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import threading\n"
+        "from midwatch.server import process\n"
+        "from midwatch.store import store\n"
+        "process._CLOSE_WITHIN_S = 0.5\n"
+        "store.Store._close = lambda self: threading.Event().wait()\n"
+    )
+    gateway.configure('drain = "0s"\n[agent]\nkind = "echo"')
+    await gateway.start(env={"PYTHONPATH": str(tmp_path)})
+    assert await gateway.end(signal.SIGTERM) == 1
+    await gateway.logged("gateway.abandoned")

@@ -38,7 +38,6 @@ def contents(folder):
         pytest.param(lambda db: db.write_bytes(db.read_bytes()[:100_000]), id="halved"),
         pytest.param(lambda db: overwrite(db, 0), id="header"),
         pytest.param(lambda db: overwrite(db, 4096 * 40), id="page"),
-        pytest.param(lambda db: (db.parent / "store.json").write_text("{"), id="marker"),
         pytest.param(
             lambda db: (db.unlink(), apsw.Connection(str(db)).execute("CREATE TABLE t (x)")),
             id="someone else's",
@@ -52,6 +51,14 @@ async def test_a_damaged_store_is_refused_with_advice_and_its_bytes_are_kept(sql
         with pytest.raises(StoreUnusable, match=r"(?s)Nothing was changed.*backup"):
             await sqlite.open()
     assert before.items() <= contents(sqlite.folder).items()
+
+
+async def test_a_damaged_marker_is_refused_without_blaming_the_store(sqlite):
+    (marker := (await used_and_closed(sqlite)).with_name("store.json")).write_text("{")
+    with pytest.raises(ConfigError, match="delete it"):
+        await sqlite.open()
+    marker.unlink()
+    await sqlite.open()
 
 
 async def test_an_emptied_file_does_not_cost_us_the_wal_beside_it_even_with_no_marker(sqlite):

@@ -123,3 +123,16 @@ def test_any_update_becomes_something_that_can_be_stored(fields):
     inbound = read_update({"update_id": 1, "message": message}, Bot("telegram", 9, "bot", True))
     texts = (inbound.text, inbound.key, inbound.envelope.quoted, inbound.envelope.sender_name)
     assert b"\0" not in "".join(texts).encode()
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ("~~~ not with alcohol ~~~\nbye", "not with alcohol"),
+        ("```bash make clean\nmake\n```", "make clean"),
+        ('```{"a":1}\n```', '{"a":1}'),
+        ("```yes\n```", "yes"),
+    ],
+)
+def test_text_on_the_line_of_a_fence_is_kept(source, kept):
+    assert kept in parts.split(Reply(source))[0].text

@@ -329,3 +329,46 @@ async def test_a_webhook_that_telegram_cannot_reach_is_a_problem(rig, telegram, 
     }
     await clock.run(90)
     assert await rig.problems() == ["channel-down"]
+
+
+async def test_an_edit_that_changes_nothing_is_not_answered_again(rig, telegram, clock):
+    await rig.start(telegram_table(telegram))
+    message = telegram.push("pay the invoice")["message"]
+    telegram.push_update(edited_message=message | {"edit_date": message["date"] + 10})
+    await clock.run(10)
+    assert telegram.texts() == ["re: pay the invoice"]
+
+
+@pytest.mark.parametrize("captioned", [0, 2])
+async def test_a_mention_in_one_caption_brings_the_whole_album(rig, telegram, captioned):
+    for number in range(3):
+        telegram.files[f"f{number}"] = b"picture"
+        caption = {"caption": "@test_bot compare"} if number == captioned else {}
+        telegram.push(chat=-5, media_group_id="g", photo=[{"file_id": f"f{number}"}], **caption)
+    await rig.start(telegram_table(telegram, 'allow = ["*"]\ngroups = "mentioned"'))
+    await rig.until_states("answered", "merged", "merged")
+    assert len(rig.turns[0].attachments) == 3
+
+
+async def test_a_loop_of_channel_posts_is_cut(rig, telegram, clock):
+    channel = {"id": -100, "type": "channel", "title": "News"}
+    for number in range(10):
+        post = {"message_id": number + 1, "chat": channel, "sender_chat": channel, "text": "ping"}
+        telegram.push_update(channel_post=post)
+    await rig.start(telegram_table(telegram))
+    await rig.until_states(*["answered"] * 6, *["rejected"] * 4)
+
+
+async def test_stop_also_stops_what_the_full_backlog_had_no_room_for(rig, telegram, clock):
+    for text in ("one", "delete everything", "/stop"):
+        telegram.push(text)
+    await rig.start("[turns]\nbacklog = 1\n" + telegram_table(telegram))
+    await rig.until_states("cancelled", "rejected", "answered")
+    assert (rig.turns, telegram.pending) == ([], [])
+
+
+async def test_a_bot_api_without_get_me_is_still_polled(rig, telegram):
+    telegram.fault = lambda call: call.method == "getMe" and error(404, "Not Found")
+    telegram.push("hello")
+    await rig.start(telegram_table(telegram))
+    await rig.until_states("answered")

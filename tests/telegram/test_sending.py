@@ -7,7 +7,7 @@ from midwatch import Attachment, Reply
 from midwatch.channels.telegram import api
 from midwatch.core.rules import Notices
 from tests.support.rig import AGENT, failing, telegram_table
-from tests.support.telegram import SENDS, error, units
+from tests.support.telegram import SENDS, TOKEN, error, units
 
 MARK = Notices().repeat + "\n"
 
@@ -275,3 +275,31 @@ async def test_work_for_a_channel_that_left_the_config_waits_for_a_person(rig, t
     await rig.start("")
     stranded = await rig.until_states("failed", "held")
     assert all("no longer in the config" in message.reason for message in stranded)
+
+
+async def test_a_part_whose_answer_is_always_lost_is_held_before_it_floods_the_chat(rig, telegram):
+    telegram.fault = lambda call: call.method in SENDS and "one" in call.text and "lose"
+    await rig.start(telegram_table(telegram))
+    telegram.push("one")
+    telegram.push("two")
+    await rig.until_states("held", "answered", within_s=600)
+    assert len(telegram.sent) == 21
+
+
+@pytest.mark.parametrize("conversation", ["telegram:1", "1"])
+async def test_a_post_to_a_channel_that_was_renamed_is_refused(rig, telegram, conversation):
+    await rig.start(telegram_table(telegram))
+    telegram.push("hello")
+    await rig.until_states("answered")
+    await rig.stop()
+    await rig.start(telegram_table(telegram).replace("telegram]", 'bot]\nkind = "telegram"'))
+    assert (await post(rig, "digest", conversation=conversation))[0] == 400
+
+
+async def test_a_page_that_quotes_the_token_is_cleaned_before_it_is_cut(rig, telegram, clock):
+    page = "x" * 70 + f" /bot{TOKEN}/sendMessage"
+    telegram.fault = on_sends(web.Response(status=404, text=page))
+    await rig.start(telegram_table(telegram))
+    telegram.push("hello")
+    await clock.run(0.5)
+    assert "/bot[secret]" in (await rig.all())[0].replies[0].error

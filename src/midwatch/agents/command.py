@@ -1,9 +1,11 @@
 """Runs a program for one turn. It runs under a worker, which ends it if the gateway dies."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -15,10 +17,12 @@ from midwatch.core.types import Attachment, Reply, Turn
 _TRY_LATER = 75  # EX_TEMPFAIL
 _OUTPUT_BYTES = 4 * limits.REPLY_CHARS
 _ERROR_TAIL_BYTES = 600
+_MEASURE_EVERY_S = 0.02
 
 
 def run_command(command: Sequence[str], scratch: Path, turn: Turn) -> Reply:
-    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as name:
+    prefix = f"tmp{turn.message_id}-"
+    with tempfile.TemporaryDirectory(None, prefix, scratch, ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (outbox := folder / "outbox").mkdir()
         (folder / "text").write_bytes(turn.text.encode())
@@ -49,25 +53,39 @@ def _describe(turn: Turn, folder: Path) -> bytes:
 
 
 def _run(command: Sequence[str], environment: dict[str, str], folder: Path) -> bytes:
-    with (folder / "text").open("rb") as text, (folder / "errors").open("w+b") as errors:
+    """Output goes to files: a pipe would stay open for as long as anything that it left running."""
+    with (
+        (folder / "text").open("rb") as text,
+        (folder / "output").open("a+b") as output,
+        (folder / "errors").open("a+b") as errors,
+    ):
         try:
             process = subprocess.Popen(
-                command, stdin=text, stdout=subprocess.PIPE, stderr=errors, env=environment
+                command, stdin=text, stdout=output, stderr=errors, env=environment
             )
         except OSError as error:
             raise AgentDown(f"{command[0]} cannot be started: {error.strerror}") from None
-        with process:
-            assert process.stdout is not None
-            output = process.stdout.read(_OUTPUT_BYTES + 1)
-            if len(output) > _OUTPUT_BYTES:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_MEASURE_EVERY_S)
+            if os.fstat(output.fileno()).st_size > _OUTPUT_BYTES:
                 process.kill()
+                process.wait()
                 raise TurnFailed(f"{command[0]} wrote more than {_OUTPUT_BYTES:,} bytes")
+            if process.returncode is not None:
+                break
+            if os.fstat(errors.fileno()).st_size > _OUTPUT_BYTES:
+                errors.truncate(0)  # only its end is of use
         errors.seek(max(errors.seek(0, os.SEEK_END) - _ERROR_TAIL_BYTES, 0))
-        said = errors.read().decode(errors="replace").strip()
+        cut = errors.tell() > 0  # perhaps through a secret, which would then not be recognised
+        said = errors.read(_ERROR_TAIL_BYTES).decode(errors="replace")
+        said = (re.sub(r"^\S*", "...", said) if cut else said).strip()
+        output.seek(0)
+        reply = output.read(_OUTPUT_BYTES)
     if said:
         print(said)  # the gateway logs a worker's output
     if (status := process.returncode) == 0:
-        return bytes(output)
+        return reply
     ended = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     failure = AgentDown if status == _TRY_LATER else TurnFailed
     raise failure(f"{command[0]} {ended}" + (f": {said}" if said else ""))

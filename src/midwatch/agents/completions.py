@@ -5,20 +5,34 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 from msgspec import Struct
 from msgspec import json as fast_json
 
 from midwatch.core import http
-from midwatch.core.errors import AgentBusy, AgentCrashed, AgentDown, TurnFailed, describe
+from midwatch.core.errors import (
+    AgentBusy,
+    AgentCrashed,
+    AgentDown,
+    ConfigError,
+    TurnFailed,
+    describe,
+)
 from midwatch.core.protocols import Agent
+from midwatch.core.secrets import excerpt
 
 _RESPONSE_BYTES = 128 * 1024 * 1024  # a stream spends some 200 bytes on each token
 _CHECK_WITHIN_S = 15
 _PARSE_INLINE_BYTES = 65_536
 _OPERATOR_MUST_ACT = {401: "check agent.api_key", 402: "check the account's credit", 407: "proxy"}
 _FINISHED_BADLY = ("error", "content_filter", "tool_calls", "function_call")
+_TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long|too many tokens", re.I)
+
+
+class PromptTooLong(TurnFailed):
+    pass
 
 
 class Completion(Struct, frozen=True):
@@ -34,6 +48,8 @@ class CompletionsAgent(Agent):
     _session: aiohttp.ClientSession
 
     def __init__(self, url: str, api_key: str | None) -> None:
+        if api_key and "@" in urlsplit(url).netloc:
+            raise ConfigError("agent.url holds a user and password; remove them, or agent.api_key")
         self._url = url.removesuffix("/chat/completions")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
@@ -84,7 +100,7 @@ class CompletionsAgent(Agent):
 
 
 def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Exception:
-    said = f"HTTP {status}: {' '.join(body[:2_000].decode(errors='replace').split())[:400]}"
+    said = f"HTTP {status}: {excerpt(body, 400)}"
     if status in (429, 503, 529):
         return AgentBusy(said, http.seconds(headers.get("Retry-After")))
     if status in _OPERATOR_MUST_ACT:
@@ -93,8 +109,8 @@ def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Exception:
         return AgentCrashed(said)
     if status in (404, 405) or 300 <= status < 400:
         said += " (check agent.url, which usually ends in /v1, and agent.model)"
-    elif status in (400, 413) and b"context" in body:
-        said += " (if the model's context is too small, lower turns.history_chars)"
+    elif status == 413 or (status == 400 and _TOO_LONG.search(said)):
+        return PromptTooLong(said)
     return TurnFailed(said)
 
 
@@ -109,9 +125,9 @@ def _parse(body: bytes, headers: Mapping[str, str]) -> Completion:
             whole = {}
             content, finish = _read_stream(text)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise TurnFailed(f"HTTP 200, but not a chat completion: {text[:200]!r}") from error
+        raise TurnFailed(f"HTTP 200, but not a chat completion: {excerpt(text)}") from error
     if finish in _FINISHED_BADLY:
-        raise TurnFailed(f"HTTP 200, but finish_reason is {finish}: {content[:400]}")
+        raise TurnFailed(f"HTTP 200, but finish_reason is {finish}: {excerpt(content, 400)}")
     return Completion(content, finish == "length", whole, headers)
 
 

@@ -1,5 +1,6 @@
 """Hermes Agent, through its API server. It keeps the history, so we send only the new message."""
 
+import asyncio
 import re
 from base64 import b64decode
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from midwatch.agents.prompts import session_name, user_message, user_text
 from midwatch.core.config import Token, Url
 from midwatch.core.errors import Hopeless, TurnFailed
 from midwatch.core.protocols import Agent
+from midwatch.core.secrets import excerpt
 from midwatch.core.types import Attachment, Reply, Turn
 from midwatch.core.work import Answer, Job
 
@@ -44,16 +46,17 @@ class HermesAgent(CompletionsAgent):
         done = await self.complete(request, headers)
         _check(done)
         followed = done.headers.get("X-Hermes-Session-Id", session)  # changes when it compresses
-        return Answer(
-            _with_pictures(done.text), followed if followed != session else None, done.cut_short
-        )
+        reply = await asyncio.to_thread(_with_pictures, done.text)
+        return Answer(reply, followed if followed != session else None, done.cut_short)
 
 
 def _check(done: Completion) -> None:
     incomplete = done.headers.get("X-Hermes-Completed") == "false" and not done.cut_short
     flagged = isinstance(flags := done.body.get("hermes"), dict) and flags.get("failed")
     if incomplete or flagged or done.text.lstrip().startswith(_EMPTY_MODEL_REPLY):
-        raise TurnFailed(f"HTTP 200, but Hermes did not complete the turn: {done.text[:400]}")
+        raise TurnFailed(
+            f"HTTP 200, but Hermes did not complete the turn: {excerpt(done.text, 400)}"
+        )
 
 
 def _with_pictures(text: str) -> Reply:

@@ -1,14 +1,21 @@
 """Any OpenAI-compatible endpoint. It has no memory, so we send the history each time."""
 
 import asyncio
+import logging
+
+from msgspec.structs import replace
 
 from midwatch.agents.base import AgentSettings, Surroundings
-from midwatch.agents.completions import CompletionsAgent
+from midwatch.agents.completions import CompletionsAgent, PromptTooLong
 from midwatch.agents.prompts import user_message
+from midwatch.core import history
 from midwatch.core.config import Text, Token, Url
+from midwatch.core.logs import log
 from midwatch.core.protocols import Agent
 from midwatch.core.types import Reply, Turn
 from midwatch.core.work import NO_REPLY, Answer, Job
+
+_MOST_REMEMBERED = 10_000
 
 
 class OpenAISettings(AgentSettings, frozen=True, kw_only=True):
@@ -27,8 +34,30 @@ class OpenAIAgent(CompletionsAgent):
     def __init__(self, settings: OpenAISettings) -> None:
         super().__init__(settings.url, settings.api_key)
         self._settings = settings
+        self._fits: dict[str, int] = {}  # by conversation, where less than its history fits
 
     async def run(self, turn: Turn, job: Job) -> Answer:
+        """A history that the model finds too long is halved until it fits."""
+        limit = self._fits.pop(turn.conversation, None)
+        while True:
+            past = turn.history
+            if limit is not None:
+                past = history.tail(past, job.history_end, limit)
+            try:
+                answer = await self._ask(replace(turn, history=past))
+            except PromptTooLong:
+                if not past:
+                    raise
+                limit = sum(map(history.weight, past)) // 2
+                log(logging.WARNING, "history.shortened", message=job.id, chars=limit)
+                continue
+            if limit:
+                self._fits[turn.conversation] = limit
+                if len(self._fits) > _MOST_REMEMBERED:
+                    del self._fits[next(iter(self._fits))]
+            return answer
+
+    async def _ask(self, turn: Turn) -> Answer:
         messages = await asyncio.to_thread(self._messages, turn)  # pictures take a while to encode
         # Streamed, because a proxy cuts a connection that is silent for as long as models think.
         request = {"model": self._settings.model, "messages": messages, "stream": True}

@@ -14,13 +14,16 @@ from midwatch.agents import wire
 from midwatch.agents.base import AgentSettings, Surroundings
 from midwatch.agents.pool import Pool
 from midwatch.core import config
-from midwatch.core.errors import AgentDown, ConfigError
+from midwatch.core.errors import AgentCrashed, AgentDown, ConfigError
 from midwatch.core.logs import log
 from midwatch.core.protocols import Agent
+from midwatch.core.secrets import Secret
 from midwatch.core.types import Turn
 from midwatch.core.work import Answer, Job
 
 _FIRST_LOAD_S = 10
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.I)
+_SECRET_SHAPE = re.compile(r"(?=.*[0-9])[\w+=-]{24,}")
 TARGET = re.compile(r"([\w.-]+?)(?:\.py)?:([\w.]+)")
 
 
@@ -72,6 +75,9 @@ class ProcessAgent(Agent):
     wants_history = True
 
     def __init__(self, setup: wire.Setup, env: dict[str, str], surroundings: Surroundings) -> None:
+        for name, value in env.items():
+            if _SECRET_NAME.search(name) or _SECRET_SHAPE.fullmatch(value):
+                Secret(value)
         self._surroundings = surroundings
         self._key = "agent.target" if setup.target else "agent.command"
         folder = surroundings.config_file.absolute().parent
@@ -91,17 +97,21 @@ class ProcessAgent(Agent):
                 "runs with the packages that are installed beside Midwatch."
             ) from None
 
-    def _empty_scratch(self) -> None:
+    def _empty_scratch(self, message: str = "") -> None:
         scratch = self._surroundings.scratch
         scratch.mkdir(mode=0o700, exist_ok=True)
-        for leftover in scratch.glob("tmp*"):  # of turns that were killed
+        for leftover in scratch.glob(f"tmp{message}*"):  # of turns that were killed
             shutil.rmtree(leftover, ignore_errors=True)
 
     async def check(self) -> None:
         await self._pool.check()
 
     async def run(self, turn: Turn, job: Job) -> Answer:
-        return Answer(await self._pool.run(turn))
+        try:
+            return Answer(await self._pool.run(turn))
+        except (AgentCrashed, asyncio.CancelledError):
+            await asyncio.to_thread(self._empty_scratch, turn.message_id)
+            raise
 
     async def close(self) -> None:
         await self._pool.close()

@@ -153,9 +153,12 @@ async def _awaited(pending: Awaitable[object]) -> object:
 
 
 def _failure(error: BaseException) -> wire.Report:
+    text = limits.storable(describe(error)[:10_000])
     if not isinstance(error, MidwatchError):
         traceback.print_exception(error)
-    text = limits.storable(describe(error)[:10_000])
+        frames = traceback.extract_tb(error.__traceback__)
+        if own := [frame for frame in frames if Path(frame.filename).parent == Path.cwd()]:
+            text += f" ({Path(own[-1].filename).name}, line {own[-1].lineno})"
     return wire.Report("down" if isinstance(error, AgentDown) else "failed", text)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from midwatch.core.errors import ConfigError
@@ -45,8 +46,15 @@ def agent_table(agent: str, model: str | None) -> dict[str, str]:
         return {"kind": agent, "api_key": "${API_SERVER_KEY}"}
     if agent == "echo":
         return {"kind": agent}
-    if TARGET.fullmatch(agent):
+    if TARGET.fullmatch(agent) and not agent.rpartition(":")[2].isdecimal():
         return {"kind": "python", "target": agent}
+    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", agent):
+        raise ConfigError(f"--agent {agent} looks like an address. Write it as http://{agent}")
+    if re.fullmatch(r"[\w-]+\.py", agent):
+        raise ConfigError(
+            f"name the function too, as in --agent {agent[:-3]}:reply; "
+            f'or run the file as a program, with --agent "python3 {agent}"'
+        )
     return {"kind": "command", "command": agent}
 
 

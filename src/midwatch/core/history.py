@@ -25,3 +25,13 @@ def window_start(end: int, limit: int) -> int:
         return 0
     step = max(limit // 2, 1)
     return -((limit - end) // step) * step
+
+
+def tail(exchanges: tuple[Exchange, ...], end: int, limit: int) -> tuple[Exchange, ...]:
+    """What a smaller limit would have kept of `exchanges`, which end at `end`."""
+    start, cut = end - sum(map(weight, exchanges)), window_start(end, limit)
+    for number, exchange in enumerate(exchanges):
+        if start >= cut:
+            return exchanges[number:]
+        start += weight(exchange)
+    return ()

@@ -30,6 +30,8 @@ def check_text(field: str, text: object, limit: int) -> None:
     if len(text) > limit:
         raise TooLarge(f"{field} has {len(text):,} characters; the limit is {limit:,}")
     if found := _UNSTORABLE.search(text):
+        if "\udc80" <= found[0] <= "\udcff":  # how Python keeps a byte that it could not decode
+            raise InvalidInput(f"{field} is not valid UTF-8")
         raise InvalidInput(f"{field} holds U+{ord(found[0]):04X}, which is not text")
 
 

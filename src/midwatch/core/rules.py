@@ -31,6 +31,10 @@ class Notices(Settings, frozen=True, kw_only=True):
         "Sorry, I could not answer your message: something failed on my side. "
         "It is saved for the operator to retry. (Reference: {id})"
     )
+    file: Notice = (
+        "Sorry, I could not fetch your file, so I have not answered. "
+        "It may be too large; try a smaller one. (Reference: {id})"
+    )
     undelivered: Notice = (
         "Sorry, my answer failed to reach you in full. "
         "It is saved for the operator to look at. (Reference: {id})"

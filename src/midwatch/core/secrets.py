@@ -38,7 +38,14 @@ def redact(text: str) -> str:
     return _SHAPES.sub(_HIDDEN, text)
 
 
-def recordable(error: str) -> str:
-    """Someone else's error text, made fit to store."""
-    text = redact(storable(error[: 8 * _ERROR_CHARS]))
-    return text if len(text) <= _ERROR_CHARS else text[: _ERROR_CHARS - 3] + "..."
+def recordable(error: str, most_chars: int = _ERROR_CHARS) -> str:
+    """Someone else's text, made fit to store. Cut it only here: half a secret goes unnoticed."""
+    text = redact(storable(error[: most_chars + 8 * _ERROR_CHARS]))
+    return text if len(text) <= most_chars else text[: most_chars - 3] + "..."
+
+
+def excerpt(said: str | bytes, most_chars: int = 200) -> str:
+    """The beginning of a body or a message, on one line."""
+    head = said[: most_chars + 8 * _ERROR_CHARS]
+    text = head.decode(errors="replace") if isinstance(head, bytes) else head
+    return recordable(" ".join(text.split()), most_chars)

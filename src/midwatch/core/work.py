@@ -47,6 +47,7 @@ class Verdict(Struct, frozen=True):
 
     state: Literal["rejected", "silent"]
     reason: str
+    unless_album: bool = False  # it does not hold if another part of its album is to be answered
 
 
 class Part(Struct, frozen=True, gc=False):
@@ -125,6 +126,7 @@ class Unfinished(Struct, frozen=True):
     kind: Literal["failed", "timeout", "crashed", "hopeless", "deferred", "held"]
     error: str
     wait_s: float = 0
+    notice: str | None = None  # for the sender, in place of the usual one
 
 
 TurnResult = Finished | Unfinished

@@ -11,6 +11,7 @@ from midwatch.core.work import Problem
 
 _CHECK_WHILE_UP_S = 30
 _BUSY_IS_NORMAL_S = 60
+_LONGEST_PAUSE_S = 300  # one message's Retry-After holds up every chat
 
 
 class Availability:
@@ -30,6 +31,7 @@ class Availability:
             self._refusals += 1
             self._go_down(error)
             asked_s = error.wait_s if isinstance(error, AgentBusy) else 0
+            asked_s = min(asked_s, _LONGEST_PAUSE_S)
             self._pause_s = max(asked_s, outage_backoff_s(self._refusals, self._down_s()))
             self._check_now.set()
 

@@ -15,14 +15,21 @@ _FIRST_PRUNE_S = 600  # leaves time for a clock that was wrong at boot to be put
 _PRUNE_EVERY_S = 3_600
 
 
-async def keep_house(store: Store, channels: Collection[str], health: Health, clock: Clock) -> None:
-    announced: set[str] = set()
+async def keep_house(store: Store, channels: Collection[str], clock: Clock) -> None:
     while True:
         await clock.sleep(_TICK_S)
         # The store itself logs these two, and reports them to health until a write succeeds.
         with suppress(StoreRefused, CommitUnknown):
+            await store.housekeep()  # also while writes fail: a checkpoint may be their cure
+        with suppress(StoreRefused, CommitUnknown):
             await store.tend(channels)
-            await store.housekeep()
+
+
+async def announce_problems(health: Health, clock: Clock) -> None:
+    """A task of its own, since a store that hangs is one of them."""
+    announced: set[str] = set()
+    while True:
+        await clock.sleep(_TICK_S)
         announced = await _announce(health, announced)
 
 

@@ -9,13 +9,16 @@ from midwatch.core.clock import Clock, spoken
 from midwatch.core.rules import Rules
 from midwatch.core.states import Lane
 from midwatch.core.work import LOCAL, Job, Problem, TurnResult, Unfinished
+from midwatch.gateway.progress import Progress
 from midwatch.gateway.turn import TurnRunner
 from midwatch.store.journal import Entry
 from midwatch.store.store import Store
 
 _LOOK_AGAIN_S = 5
 _FREE_CRASHES = 3  # as many as one poisonous message can cause before it is parked
-_WAKING = frozenset({"message.queued", "message.cancelled", "message.held", "clock.gap"})
+_WAKING = frozenset(
+    {"message.queued", "message.cancelled", "message.held", "clock.gap", "store.recovered"}
+)
 
 
 @dataclass(slots=True)
@@ -28,6 +31,7 @@ class _Running:
 
 class Dispatcher:
     def __init__(self, store: Store, runner: TurnRunner, rules: Rules, clock: Clock) -> None:
+        self.progress = Progress(clock)
         self._store = store
         self._runner = runner
         self._rules = rules
@@ -38,6 +42,7 @@ class Dispatcher:
         self._cancelled: set[str | None] = set()  # since the current lease was asked for
         self._wake = asyncio.Event()
         self._draining = False
+        self._unsure = False  # a cancellation may have been committed without our hearing of it
         self._crashes = 0
         self._paused_until = 0.0
         store.feed.listen(self._notice)
@@ -71,6 +76,8 @@ class Dispatcher:
                 task.cancel()
 
     async def _fill_lanes(self, turns: asyncio.TaskGroup) -> float:
+        if self._unsure:
+            await self._store.persist(self._recheck, [r.job.id for r in self._running.values()])
         self._cancelled.clear()
         if (paused_s := self._paused_until - self._clock.monotonic()) > 0:
             return paused_s
@@ -83,6 +90,11 @@ class Dispatcher:
                 self._start(job, turns)
         return _LOOK_AGAIN_S if lease.next_due_s is None else lease.next_due_s
 
+    async def _recheck(self, ids: list[str]) -> None:
+        self._unsure = False
+        found = [await self._store.read.message(message) for message in ids]
+        self._end({message.id for message in found if message.state == "cancelled"})
+
     def _start(self, job: Job, turns: asyncio.TaskGroup) -> None:
         self._busy[job.lane] += 1
         running = self._running[job.fence] = _Running(job)
@@ -92,7 +104,7 @@ class Dispatcher:
             running.task.add_done_callback(lambda _: typing.cancel())
 
     async def _see_through(self, running: _Running) -> None:
-        result = await self._run_in_time(running)
+        result = self.progress.note(running.job, await self._run_in_time(running))
         # Freed first, so that the slot's next lease shares a commit with this result.
         self._free(running.job)
         (owned,) = await self._store.persist(self._store.settle, [(running.job, result)])
@@ -125,7 +137,11 @@ class Dispatcher:
     def _notice(self, entries: Sequence[Entry]) -> None:
         if any(entry.event in _WAKING for entry in entries):
             self._wake.set()
-        if cancelled := {e.message for e in entries if e.event == "message.cancelled"}:
+            self._unsure |= any(entry.event == "store.recovered" for entry in entries)
+            self._end({e.message for e in entries if e.event == "message.cancelled"})
+
+    def _end(self, cancelled: set[str | None]) -> None:
+        if cancelled:
             self._cancelled |= cancelled
             for running in [r for r in self._running.values() if r.job.id in cancelled]:
                 running.task.cancel()

@@ -1,6 +1,7 @@
 """Whether work really moves. Worked out when asked for, so it cannot go stale and stay green."""
 
 import asyncio
+import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,6 +12,7 @@ from midwatch.core.errors import Unavailable
 from midwatch.core.rules import Rules
 from midwatch.core.states import MOVING
 from midwatch.core.work import Problem
+from midwatch.gateway.progress import Progress
 from midwatch.store.journal import Entry
 from midwatch.store.store import Store
 from midwatch.store.views import Overview
@@ -18,7 +20,10 @@ from midwatch.store.views import Overview
 _READ_WITHIN_S = 5
 _WRITE_WITHIN_S = 10
 _SEND_WITHIN_S = 15
-_TURN_WITHIN_S = 60
+_CHAT_WITHIN_S = 60
+_PUT_OFF_S = 120
+_SLOW_TURN_S = 300
+_HUNG_TOGETHER = 3
 _FAILURES_IN_A_ROW = 3
 _FAILURES_MATTER_S = 600
 _LOW_DISK_BYTES = 100_000_000
@@ -41,16 +46,18 @@ class Health:
     def __init__(
         self,
         store: Store,
+        progress: Progress,
         sources: Sequence[Callable[[], list[Problem]]],
         rules: Rules,
         clock: Clock,
     ) -> None:
         self._store = store
+        self._progress = progress
         self._sources = sources
         self._rules = rules
         self._clock = clock
         self._lags = deque([0.0], maxlen=_LAG_REMEMBERED_PROBES)
-        self._last_turn_at = self._last_failure_at = clock.monotonic()
+        self._last_failure_at = clock.monotonic()
         self._failures = 0
         store.feed.listen(self._notice)
 
@@ -61,14 +68,11 @@ class Health:
             self._lags.append(max(self._clock.monotonic() - due, 0))
 
     def _notice(self, entries: Sequence[Entry]) -> None:
-        now = self._clock.monotonic()
         for entry in entries:
-            if entry.event == "message.running" and '"attempt":1}' in entry.detail:
-                self._last_turn_at = now
-            elif entry.event == "message.answered":
+            if entry.event == "message.failed":
+                self._failures, self._last_failure_at = self._failures + 1, self._clock.monotonic()
+            elif self._failures and entry.event == "message.answered" and _had_a_turn(entry):
                 self._failures = 0
-            elif entry.event == "message.failed":
-                self._failures, self._last_failure_at = self._failures + 1, now
 
     async def status(self) -> Status:
         problems = [problem for source in self._sources for problem in source()]
@@ -83,6 +87,10 @@ class Health:
         if (lag_s := max(self._lags)) > _LAG_TOO_LONG_S:
             problems.append(Problem("loop-stalled", f"the process stood still for {spoken(lag_s)}"))
         waiting = attention(overview) if overview else []
+        chats = overview.running.get("chat") if overview else None
+        if chats and chats.longest_s > _SLOW_TURN_S:
+            detail = f"a chat has waited for its turn to end for {spoken(chats.longest_s)}"
+            waiting.append(Problem("turn-slow", detail))
         if (free := self._store.condition.free_bytes) is not None and free < _LOW_DISK_BYTES:
             waiting.append(Problem("disk-low", f"the store's disk has only {free:,} bytes free"))
         return Status(not problems, problems, waiting, overview, lag_s)
@@ -91,10 +99,9 @@ class Health:
         store, condition = self._store, self._store.condition
         if store.failure:
             yield Problem("store-failing", f"{store.failure}. New messages are refused.")
-        busy_since = store.busy_since
-        if busy_since and (busy_s := self._clock.monotonic() - busy_since) > _WRITE_WITHIN_S:
+        if (busy_s := store.busy_s) > _WRITE_WITHIN_S:
             yield Problem("store-stalled", f"a write has been under way for {spoken(busy_s)}")
-        if condition.checkpoint_blocked:
+        if condition.checkpoint_blocked or store.wal_is_full:
             yield Problem(
                 "checkpoint-blocked",
                 f"a reader is holding the database open, and its WAL has grown to "
@@ -105,10 +112,8 @@ class Health:
         now = self._clock.monotonic()
         if sum(overview.messages[state] for state in MOVING) >= self._rules.turns.backlog:
             yield Problem("backlog-full", "the backlog is at its limit; new messages are refused")
-        chat = overview.waiting.get("chat")
-        stalled_s = min(chat.longest_s if chat else 0, now - self._last_turn_at)
-        if stalled_s > _TURN_WITHIN_S and not explained:
-            yield Problem("turns-stalled", f"chats wait, and none began for {spoken(stalled_s)}")
+        if not explained and (stall := next(self._stalls(overview), None)):
+            yield Problem("turns-stalled", stall)
         if (
             self._failures >= _FAILURES_IN_A_ROW
             and now - self._last_failure_at < _FAILURES_MATTER_S
@@ -121,6 +126,26 @@ class Health:
                     f"{channel}: replies to {line.count} chat(s) are waiting, the longest for "
                     f"{spoken(line.longest_s)}. {line.error or ''}".strip(),
                 )
+
+    def _stalls(self, overview: Overview) -> Iterator[str]:
+        """A long turn cannot be told from a hung one; but several, while none ends, are hung."""
+        for lane, line in overview.waiting.items():
+            stalled_s = min(line.longest_s, self._progress.quiet_s(lane))
+            if stalled_s > (_CHAT_WITHIN_S if lane == "chat" else self._rules.turns.timeout_s):
+                yield f"{lane} messages wait, and no turn has ended for {spoken(stalled_s)}"
+        for lane, line in overview.running.items():
+            stalled_s = min(line.longest_s, self._progress.quiet_s(lane))
+            if line.count >= _HUNG_TOGETHER and stalled_s > _SLOW_TURN_S:
+                yield f"{line.count} turns are running, and none has ended for {spoken(stalled_s)}"
+        if self._progress.timed_out:
+            yield "the last turn to end ran out of time"
+        for message, line in overview.put_off.items():
+            if line.longest_s > _PUT_OFF_S:
+                yield f"{message} has held up its chat for {spoken(line.longest_s)}: {line.error}"
+
+
+def _had_a_turn(entry: Entry) -> bool:
+    return json.loads(entry.detail).get("origin") not in ("post", "stop")
 
 
 def attention(overview: Overview) -> list[Problem]:

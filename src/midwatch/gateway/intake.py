@@ -15,6 +15,8 @@ from midwatch.gateway.routing import Routes
 from midwatch.store.store import Store
 
 _STOP = re.compile(r"\s*/stop\s*", re.I)
+_CHAT_ID = re.compile(r"-?[0-9]+")
+_STRANGER_CHARS = 200  # anyone at all can write to a bot, and must not be able to fill our disk
 
 
 class Intake:
@@ -35,7 +37,8 @@ class Intake:
         name = inbound.address.channel
         if name != LOCAL and not self._routes.channels[name].allow & {"*", inbound.sender}:
             reason = f"sender {inbound.sender} is not in channels.{name}.allow"
-            return replace(inbound, verdict=Verdict("rejected", reason))
+            excerpt = inbound.text[:_STRANGER_CHARS]
+            return replace(inbound, text=excerpt, verdict=Verdict("rejected", reason))
         if inbound.origin == "person" and _STOP.fullmatch(inbound.text):
             return replace(inbound, origin="stop", parts=(Part(self._notices.stopped),))
         return inbound
@@ -80,8 +83,11 @@ class Intake:
         """Something to say unasked. It is stored as a message, and so has the same promise."""
         _check(conversation, text, key, attachments)
         address = self._routes.address(conversation)
-        looks_mistyped = address.channel == LOCAL and ":" in conversation
-        if looks_mistyped and not await self._store.read.conversation_exists(conversation):
+        like_a_chat = ":" in conversation or (
+            self._routes.channels and _CHAT_ID.fullmatch(conversation)
+        )
+        looks_mistyped = address.channel == LOCAL and like_a_chat
+        if looks_mistyped and not await self._store.read.conversation_exists(address):
             raise InvalidInput(
                 f"{conversation!r} names neither a channel nor an existing conversation. "
                 f"The channels are: {', '.join(self._routes.channels) or 'none'}"

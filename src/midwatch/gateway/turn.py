@@ -59,7 +59,11 @@ class TurnRunner:
         if channel != LOCAL and channel not in self._routes.channels:
             return Unfinished("held", f"its channel {channel!r} is no longer in the config")
         try:
-            turn = await self._prepare(job)
+            try:
+                turn = await self._prepare(job)
+            except Hopeless as error:
+                notice = self._rules.notices.file
+                return Unfinished("hopeless", recordable(str(error)), notice=notice)
             answer = await self._agent.run(turn, job)
             self.availability.worked()
             return await self._judge(job, turn, answer)

@@ -65,7 +65,11 @@ class Place(Settings, frozen=True, kw_only=True):
                 write_private(file, secrets.token_hex(24).encode() + b"\n")
             return config.token(decode_text(file.read_bytes(), file))
         except (OSError, ValueError) as error:
-            raise ConfigError(f"{file} cannot be used as the {scope} token: {error}") from None
+            cause = error.strerror if isinstance(error, OSError) else "it holds no token"
+            raise ConfigError(
+                f"{file} cannot be used: {cause}. Delete it, and the gateway makes a new one; "
+                f"or set {TOKEN_KEYS[scope]}."
+            ) from None
 
 
 def locate(path: Path, scope: Scope | None = None) -> Place:

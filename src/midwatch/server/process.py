@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import traceback
 from collections.abc import Callable
@@ -11,6 +12,9 @@ from midwatch.core.errors import MidwatchError, describe
 from midwatch.core.logs import log, logging_to_stderr
 from midwatch.server.config import Config
 from midwatch.server.service import Service
+from midwatch.server.signals import on_signal
+
+_CLOSE_WITHIN_S = 15
 
 
 def run(config: Config, on_ready: Callable[[str], None] | None = None) -> None:
@@ -27,13 +31,23 @@ def run(config: Config, on_ready: Callable[[str], None] | None = None) -> None:
 
 async def _serve(config: Config, on_ready: Callable[[str], None] | None) -> None:
     service, loop = Service(config, Clock()), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        try:
-            loop.add_signal_handler(number, service.stop)
-        except NotImplementedError:  # Windows
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(service.stop))
+    patience_s = [config.process.drain_s]
+
+    def stop() -> None:
+        service.stop()
+        loop.call_later((patience_s.pop() if patience_s else 0) + _CLOSE_WITHIN_S, _abandon)
+
+    on_signal(signal.SIGINT, stop)
+    on_signal(signal.SIGTERM, stop)
     running = await service.start()
     log(logging.INFO, "gateway.listening", url=service.url, state=str(config.process.state))
     if on_ready and service.url:
         on_ready(service.url)
     await running
+
+
+def _abandon() -> None:
+    """A thread that is stuck in the store cannot be cancelled, and would keep us for ever."""
+    log(logging.CRITICAL, "gateway.abandoned", detail="it could not be stopped in order")
+    logging.shutdown()
+    os._exit(1)

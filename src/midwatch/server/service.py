@@ -37,9 +37,11 @@ class Service:
         self._started = asyncio.Event()
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._hurried = False
 
     def stop(self) -> None:
         """Begin to drain. Asked a second time, stop waiting for turns."""
+        self._hurried = self._stop.is_set()
         (self._hurry if self._stop.is_set() else self._stop).set()
 
     async def start(self) -> asyncio.Task[None]:
@@ -82,7 +84,7 @@ class Service:
         outbox = Outbox(store, routes.channels, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
         sources += [channel.problems for channel in routes.channels.values()]
-        health = Health(store, sources, rules, self._clock)
+        health = Health(store, dispatcher.progress, sources, rules, self._clock)
         intake = Intake(store, routes, rules.notices)
         self.parts = Parts(store, intake, routes, health, EventLog(), self._clock)
         store.feed.listen(self.parts.events)
@@ -128,7 +130,8 @@ class Service:
             turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
             background = [
                 tasks.create_task(parts.health.measure_lag()),
-                tasks.create_task(chores.keep_house(parts.store, channels, parts.health, clock)),
+                tasks.create_task(chores.announce_problems(parts.health, clock)),
+                tasks.create_task(chores.keep_house(parts.store, channels, clock)),
                 tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
             ]
             for channel in channels.values():
@@ -144,7 +147,8 @@ class Service:
             dispatcher.drain()
             await self._let_finish(turns, process.drain_s)
             outbox.drain()
-            await self._let_finish(sends, max(deadline - clock.monotonic(), _LAST_SENDS_S))
+            left_s = 0 if self._hurried else deadline - clock.monotonic()
+            await self._let_finish(sends, max(left_s, _LAST_SENDS_S))
         await parts.store.stop()
 
     async def _let_finish(self, task: asyncio.Task[None], at_most_s: float) -> None:

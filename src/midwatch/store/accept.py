@@ -23,21 +23,25 @@ def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
     results: list[Accepted | Unavailable] = []
     full = False  # stays so for the batch: a later message must not overtake a refused one
     seen = _seen(tx, batch)
-    for inbound in batch:
+    stops = {each.address.conversation: n for n, each in enumerate(batch) if each.origin == "stop"}
+    for number, inbound in enumerate(batch):
         content, key = _content_digest(inbound), (inbound.address.channel, inbound.key)
         if inbound.key is not None and key in seen:
             # Being seen never means being finished: the answer is the first copy's state.
             message_id, state, first = seen[key]
             results.append(Accepted(message_id, state, repeat=True, same_content=first == content))
             continue
-        verdict = inbound.verdict or _bot_verdict(tx, inbound)
+        verdict = _own_verdict(tx, inbound, batch) or _bot_verdict(tx, inbound)
         needs_room = verdict is None and inbound.origin != "stop"
         limit = tx.rules.turns.backlog
         if needs_room and (full := full or sum(map(tx.counters.__getitem__, MOVING)) >= limit):
-            results.append(Unavailable(f"the backlog is at its limit of {limit:,} messages"))
-        else:
-            results.append(stored := _store(tx, inbound, verdict, content))
-            seen[key] = stored.id, stored.state, content
+            if number > stops.get(inbound.address.conversation, -1):
+                results.append(Unavailable(f"the backlog is at its limit of {limit:,} messages"))
+                continue
+            # Refused, it would come again after the /stop that was meant for it.
+            verdict = Verdict("rejected", "/stop came while it waited for room in the backlog")
+        results.append(stored := _store(tx, inbound, verdict, content))
+        seen[key] = stored.id, stored.state, content
     return results
 
 
@@ -64,6 +68,15 @@ def _seen(
         for channel, wanted in keys.items()
         for key, message_id, state, content in tx.run("by_keys", channel=channel, keys=wanted)
     }
+
+
+def _own_verdict(tx: Tx, inbound: Inbound, batch: list[Inbound]) -> Verdict | None:
+    if inbound.album and inbound.verdict and inbound.verdict.unless_album:
+        album = (inbound.address, inbound.album)
+        wanted = any((i.address, i.album) == album and i.verdict is None for i in batch)
+        if wanted or _album_head(tx, inbound):
+            return None
+    return inbound.verdict
 
 
 def _bot_verdict(tx: Tx, inbound: Inbound) -> Verdict | None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from midwatch.core.clock import Clock
 from midwatch.core.errors import Unavailable
 
 C = TypeVar("C")
@@ -35,11 +36,14 @@ class Batcher(Generic[C]):
         self,
         name: str,
         transaction: Callable[[], AbstractContextManager[C]],
-        done: Callable[[C | Unavailable], None] | None = None,
+        done: Callable[[C | Unavailable], None],
+        clock: Clock,
     ) -> None:
         self._thread = ThreadPoolExecutor(1, name)
         self._transaction = transaction
         self._done = done
+        self._clock = clock
+        self._busy_since: float | None = None
         self._waiting: list[_Call] = []
         self._pump: asyncio.Task[None] | None = None
         self._closed = False
@@ -61,7 +65,19 @@ class Batcher(Generic[C]):
 
     async def between(self, function: Callable[[], R]) -> R:
         """Run on the same thread, outside any transaction."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._timed, function)
+
+    def _timed(self, function: Callable[[], R]) -> R:
+        self._busy_since = self._clock.monotonic()
+        try:
+            return function()
+        finally:
+            self._busy_since = None
+
+    @property
+    def busy_s(self) -> float:
+        since = self._busy_since
+        return 0 if since is None else self._clock.monotonic() - since
 
     async def close(self, last: Callable[[], None]) -> None:
         self._closed = True
@@ -87,11 +103,8 @@ class Batcher(Generic[C]):
         outcomes: Sequence[Any]  # for each call its results, or an exception
         try:
             context, outcomes = await self.between(lambda: self._transact(calls))
-            if self._done:
-                self._done(context)
         except Unavailable as error:
-            if self._done:
-                self._done(error)
+            self._done(error)
             outcomes = [type(error)(str(error)) for _ in calls]
         except Exception as error:  # noqa: BLE001 (handed to the caller whose fault it is)
             if len(calls) > 1:
@@ -99,6 +112,11 @@ class Batcher(Generic[C]):
                     await self._run([call])
                 return
             outcomes = [error]
+        else:
+            try:
+                self._done(context)
+            except Exception as error:  # noqa: BLE001 (raised in each caller; never run again)
+                outcomes = [error for _ in calls]
         for call, outcome in zip(calls, outcomes, strict=True):
             if call.future.cancelled():
                 continue

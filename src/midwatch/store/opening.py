@@ -102,7 +102,10 @@ def _read_marker(folder: Path) -> Marker | None:
     except FileNotFoundError:
         return None
     except (msgspec.DecodeError, OSError) as error:
-        raise StoreUnusable(f"{folder / MARKER} cannot be read ({error})") from None
+        raise ConfigError(
+            f"{folder / MARKER} cannot be read ({error}). It only guards against a lost or "
+            "replaced store: if the store beside it is the right one, delete it."
+        ) from None
 
 
 @contextmanager

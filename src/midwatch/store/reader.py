@@ -23,7 +23,7 @@ class Reader:
     def __init__(self, clock: Clock) -> None:
         self.on_damage: Callable[[StoreUnusable], None] | None = None
         self._clock = clock
-        self._batcher = Batcher("midwatch-read", self._transaction, self._done)
+        self._batcher = Batcher("midwatch-read", self._transaction, self._done, clock)
 
     @classmethod
     @asynccontextmanager
@@ -70,8 +70,8 @@ class Reader:
     async def history(self, conversation: str, end: int, limit: int) -> tuple[Exchange, ...]:
         return await self._batcher.call(views.exchanges, conversation, end, limit)
 
-    async def conversation_exists(self, conversation: str) -> bool:
-        return await self._batcher.call(views.conversation_exists, conversation)
+    async def conversation_exists(self, address: Address) -> bool:
+        return await self._batcher.call(views.conversation_exists, address)
 
     async def rate_limited(self, address: Address) -> bool:
         now = self._clock.now_ms()

@@ -94,6 +94,8 @@ def enter(tx: Tx, row: MessageRow, before: MessageState | None, **detail: object
     row.closed_at = None if MESSAGE_MOVES[row.state] else tx.now
     row.revision = tx.next_number()
     tx.conversations.add(row.conversation)
+    if row.origin != "person":
+        detail["origin"] = row.origin
     tx.record(f"message.{row.state}", row.id, row.reason, **detail)
 
 

@@ -95,7 +95,7 @@ def _delivered(tx: Tx, row: SendRow, result: Delivered) -> None:
 
 def _undelivered(tx: Tx, row: SendRow, result: Undelivered) -> None:
     if result.kind in ("rejected", "unreachable"):
-        rows.move_send(tx, row, "dead", result.error)
+        rows.withdraw(tx, row, result.error)
         if result.kind == "unreachable":
             _pause(tx, row.channel, row.chat, "parked", None, result.error)
             tx.record("chat.parked", None, result.error, chat=row.chat)

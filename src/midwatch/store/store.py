@@ -13,7 +13,7 @@ from collections.abc import (
 )
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from midwatch.core.clock import Clock, outage_backoff_s
 from midwatch.core.errors import CommitUnknown, StoreRefused, StoreUnusable, Unavailable, describe
@@ -58,14 +58,13 @@ class Store:
         self.feed = Feed()
         self.condition = Condition()
         self.failure: Unavailable | None = None  # of the latest write, until one succeeds
-        self.busy_since: float | None = None
         self._folder = folder
         self._rules = rules
         self._clock = clock
         self._gaps = GapWatch(clock)
         self._journal_seq = 0
         self._confirmed: int | None = None  # the sequence counter at the last certain commit
-        self._writer = Batcher("midwatch-write", self._transaction, self._done)
+        self._writer = Batcher("midwatch-write", self._transaction, self._done, clock)
 
     @classmethod
     @asynccontextmanager
@@ -90,24 +89,29 @@ class Store:
     def _transaction(self) -> Iterator[Tx]:
         if isinstance(self.failure, StoreUnusable):
             raise self.failure
-        self.busy_since = self._clock.monotonic()
-        try:
-            with self._db.transaction():
-                tx = Tx(self._db, self._gaps.read_clock(), self._rules)
-                if tx.chain.head_seq < self._journal_seq:
-                    raise StoreUnusable("the store has lost records while the gateway was running")
-                self._gaps.apply(tx)
-                if self._confirmed is None:
-                    self._confirmed = tx.counters["sequence"]
-                if self.failure:
-                    _recover(tx, self.failure, self._confirmed)
-                yield tx
-                tx.finish()
-            self._gaps.committed()
-            self._confirmed = tx.counters["sequence"]
-            self._journal_seq = tx.chain.head_seq + len(tx.entries)
-        finally:
-            self.busy_since = None
+        with self._db.transaction():
+            tx = Tx(self._db, self._gaps.read_clock(), self._rules)
+            if tx.chain.head_seq < self._journal_seq:
+                raise StoreUnusable("the store has lost records while the gateway was running")
+            self._gaps.apply(tx)
+            if self._confirmed is None:
+                self._confirmed = tx.counters["sequence"]
+            if self.failure:
+                _recover(tx, self.failure, self._confirmed)
+            yield tx
+            tx.finish()
+        self._gaps.committed()
+        self._confirmed = tx.counters["sequence"]
+        self._journal_seq = tx.chain.head_seq + len(tx.entries)
+
+    @property
+    def busy_s(self) -> float:
+        """How long the writer has been at whatever it is doing now."""
+        return self._writer.busy_s
+
+    @property
+    def wal_is_full(self) -> bool:
+        return (self.condition.wal_bytes or 0) > WAL_LIMIT_BYTES
 
     def _done(self, outcome: Tx | Unavailable) -> None:
         if isinstance(outcome, Unavailable):
@@ -155,7 +159,7 @@ class Store:
 
         def take_over(tx: Tx) -> int:
             tx.record("gateway.started")
-            if not _cut_off(tx, "the gateway died"):
+            if not _cut_off(tx, "crashed", "the gateway died"):
                 return 0
             tx.counters["crashes"] += 1
             return tx.counters["crashes"]
@@ -164,13 +168,13 @@ class Store:
 
     async def stop(self) -> None:
         def hand_back(tx: Tx) -> None:
-            _cut_off(tx, "the gateway was stopped")
+            _cut_off(tx, "timeout", "the gateway was stopped")
             tx.record("gateway.stopped")
 
         await self._writer.call(hand_back)
 
     async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
-        if (self.condition.wal_bytes or 0) > WAL_LIMIT_BYTES:
+        if self.wal_is_full:
             raise StoreRefused("the store's WAL is at its limit, because a reader is blocking it")
         return await self._writer.batch(accept.accept, batch)
 
@@ -214,10 +218,10 @@ class Store:
             raise
 
 
-def _cut_off(tx: Tx, cause: str) -> int:
+def _cut_off(tx: Tx, kind: Literal["crashed", "timeout"], cause: str) -> int:
     """The attempt counts even after an orderly stop: the turn may be what asked for it."""
     sends.take_back(tx, 0, Undelivered("unknown", f"{cause} during this send"))
-    return turns.take_back(tx, 0, Unfinished("crashed", f"{cause} during this turn"))
+    return turns.take_back(tx, 0, Unfinished(kind, f"{cause} during this turn"))
 
 
 def _recover(tx: Tx, failure: Unavailable, confirmed: int) -> None:

@@ -143,7 +143,7 @@ def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:
     row.crashes += result.kind == "crashed"
     if result.kind == "hopeless" or row.attempts >= tx.rules.turns.attempts:
         rows.move(tx, row, "failed", result.error)
-        rows.tell(tx, row, tx.rules.notices.failed)
+        rows.tell(tx, row, result.notice or tx.rules.notices.failed)
     else:
         backoff_s = min(4 ** (row.attempts - 1), 300)
         rows.move(tx, row, "queued", result.error, due_at=tx.after(backoff_s), counted=True)

@@ -14,6 +14,7 @@ from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound
 from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, Lane, MessageState
 from midwatch.core.types import Attachment, Exchange, FileInfo, Message, SentPart
+from midwatch.core.work import Address
 from midwatch.store import journal
 from midwatch.store.database import Connection, Row
 
@@ -44,6 +45,7 @@ class Overview(Struct, frozen=True):
     sending: dict[str, Line]
     parked: dict[str, str]
     journal: list[journal.Chain]
+    put_off: dict[str, Line] = {}  # the message that has waited longest for another try
 
 
 def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
@@ -143,8 +145,9 @@ def exchanges(db: Connection, conversation: str, end: int, limit: int) -> tuple[
     )
 
 
-def conversation_exists(db: Connection, conversation: str) -> bool:
-    return bool(db.run("conversation_exists", conversation=conversation))
+def conversation_exists(db: Connection, address: Address) -> bool:
+    names = {"channel": address.channel, "conversation": address.conversation}
+    return bool(db.run("conversation_exists", **names))
 
 
 def rate_limited(db: Connection, channel: str, chat: str, now: int) -> bool:
@@ -163,4 +166,5 @@ def overview(db: Connection, now: int) -> Overview:
         sending={channel: line(*rest) for channel, *rest in db.run("send_lines")},
         parked=dict(db.run("parked_chats")),
         journal=journal.chains(db),
+        put_off={message: line(1, *rest) for message, *rest in db.run("longest_put_off")},
     )

@@ -9,7 +9,7 @@ import aiohttp
 
 from midwatch.core import http
 from midwatch.core.errors import Hopeless, Unavailable, describe
-from midwatch.core.secrets import recordable
+from midwatch.core.secrets import excerpt, recordable
 from midwatch.core.types import Attachment
 
 DOWNLOAD_BYTES = 20 * 1024 * 1024  # the most that Telegram lets a bot download
@@ -27,11 +27,13 @@ class ApiError(Unavailable):
         *,
         status: int | None = None,
         may_have_arrived: bool = False,
+        unanswered: bool = False,
         parameters: object = None,
     ) -> None:
         super().__init__(recordable(f"{status} {description}" if status else description))
         self.status = status
         self.may_have_arrived = may_have_arrived
+        self.unanswered = unanswered  # it left, and nothing at all came back from Telegram
         self.parameters: dict[str, Any] = parameters if isinstance(parameters, dict) else {}
         self.wait_s = http.seconds(self.parameters.get("retry_after"))
 
@@ -71,7 +73,7 @@ class BotApi:
         except http.FAILURES as error:
             # Not chained: the original holds the URL, and the URL holds the token.
             sent = not isinstance(error, http.NEVER_SENT)
-            raise ApiError(describe(error), may_have_arrived=sent) from None
+            raise ApiError(describe(error), may_have_arrived=sent, unanswered=sent) from None
         return _result(response.status, body, response.headers)
 
     async def download(self, file_id: str) -> bytes:
@@ -115,9 +117,10 @@ def _result(status: int, body: bytes, headers: Mapping[str, str]) -> Any:
     if not isinstance(answer, dict) or not isinstance(answer.get("ok"), bool):
         # Something other than Telegram answered, so its status says nothing about the chat.
         raise ApiError(
-            f"HTTP {status}, with a body that is not Telegram's: {body[:100]!r}",
+            f"HTTP {status}, with a body that is not Telegram's: {excerpt(body, 100)}",
             status=status if status in (413, 429) else None,
             may_have_arrived=not 300 <= status < 500,
+            unanswered=status == 504,
             parameters={"retry_after": headers.get("Retry-After")},
         )
     if answer["ok"]:

@@ -18,22 +18,27 @@ from midwatch.core.secrets import Secret
 from midwatch.core.types import Reply
 from midwatch.core.work import Address, Part, Problem, Send, SendResult
 
+_TELEGRAM = "https://api.telegram.org"
+_TOKEN_SHAPE = 'the token from @BotFather, which looks like "123456:ABC-DEF..."'
+
 
 def _bot_token(value: object) -> Secret:
     token = config.token(value)
-    if not re.fullmatch(r"[0-9]{1,19}:[\w-]+", token):
-        raise ValueError('must be the token from @BotFather, which looks like "123456:ABC-DEF..."')
+    if not re.fullmatch(r"([0-9]{1,19}:)?[\w-]+", token):
+        raise ValueError(f"must be {_TOKEN_SHAPE}")
     Secret(token.partition(":")[2])  # it may turn up in a URL with the colon escaped
     return token
 
 
 class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
     token: Annotated[Secret, _bot_token]
-    api_url: config.Url = "https://api.telegram.org"
+    api_url: config.Url = _TELEGRAM
     webhook_url: config.Url | None = None
     groups: Literal["all", "mentioned"] = "all"
 
     def __post_init__(self) -> None:
+        if ":" not in self.token and self.api_url == _TELEGRAM:
+            raise ValueError(f"token must be {_TOKEN_SHAPE}")
         for sender in self.allow:
             if not re.fullmatch(r"\*|-?[0-9]+", sender):
                 raise ValueError(
@@ -54,12 +59,13 @@ class Telegram(Channel):
         self.on_unknown = settings.on_unknown
         self._name = name
         self._api = BotApi(settings.api_url.removesuffix("/bot"), settings.token)
-        bot = Bot(name, int(settings.token.partition(":")[0]), "", settings.groups == "mentioned")
+        bot_id = int(settings.token.rpartition(":")[0] or 0)
+        bot = Bot(name, bot_id, "", settings.groups == "mentioned")
         # Derived, so that it is the same after a restart and there is nothing more to configure.
         secret = Secret(hmac.new(settings.token.encode(), b"webhook", "sha256").hexdigest())
         webhook = (settings.webhook_url, secret) if settings.webhook_url else None
         self._receiver = Receiver(self._api, bot, webhook, clock)
-        self._sender = Sender(self._api, clock)
+        self._sender = Sender(self._api, clock, lambda: not self._receiver.problems())
 
     async def open(self) -> None:
         await self._api.open()

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`\s]*)[^`]*")
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`~]*)")
+_LANGUAGE = re.compile(r"[A-Za-z][A-Za-z0-9+#_-]{0,31}")
 _HEADING = re.compile(r" {0,3}#{1,6} +(\S.*)")
 _TABLE_RULE = re.compile(r"\|[ :|-]*-[ :|-]*\|")
 _MARKUP = re.compile(r"[*_~`\[]")
@@ -74,7 +75,11 @@ def _blocks(lines: list[str]) -> Iterator[tuple[str | None, list[str], str | Non
         if len(line) < 200 and (fence := _FENCE.fullmatch(line)):
             while end < len(lines) and not _closes(lines[end].strip(), fence[1]):
                 end += 1
-            yield "pre", lines[at + 1 : end], fence[2][:32] or None
+            rest, code = fence[2].strip(), lines[at + 1 : end]
+            if code and _LANGUAGE.fullmatch(rest):
+                yield "pre", code, rest
+            else:
+                yield "pre", [rest, *code] if rest else code, None
             end += 1
         elif line.startswith("> "):
             end = _run_end(lines, at, ">")

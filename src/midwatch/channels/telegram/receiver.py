@@ -58,7 +58,12 @@ class Receiver:
 
     async def _identify(self) -> None:
         if not self._identified:
-            me = await self._api.call("getMe", {})
+            try:
+                me = await self._api.call("getMe", {})
+            except ApiError as error:
+                if error.status != 404 and not error.mentions("http 404"):
+                    raise
+                me = None  # a stand-in for Telegram may lack it; a bad token fails the next call
             username = str(me.get("username", "")) if isinstance(me, dict) else ""
             self._bot, self._identified = replace(self._bot, username=username), True
             log(logging.INFO, "channel.connected", channel=self._bot.channel, bot=username)

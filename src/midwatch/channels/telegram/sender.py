@@ -1,5 +1,6 @@
 """One try at one part, and what Telegram's answer means for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from midwatch.channels.telegram import addresses, parts
@@ -13,6 +14,7 @@ _PHOTO_BYTES = 10_000_000
 _CHAT_IS_GONE = ("chat not found", "peer_id_invalid", "user is deactivated", "chat was deleted")
 _NOT_THE_CONTENT = (*_CHAT_IS_GONE, "thread not found", "topic_closed", "topic_deleted")
 _MOST_PACED_CHATS = 10_000
+_MOST_UNANSWERED = 20  # while Telegram works otherwise; more would only flood the chat with copies
 
 
 class _Pace:
@@ -32,8 +34,10 @@ class _Pace:
 
 
 class Sender:
-    def __init__(self, api: BotApi, clock: Clock) -> None:
+    def __init__(self, api: BotApi, clock: Clock, is_reachable: Callable[[], bool]) -> None:
         self._api = api
+        self._is_reachable = is_reachable
+        self._unanswered: dict[str, int] = {}  # by a part's key, until it gets an answer
         self._clock = clock
         # Telegram allows about 1 a second in a chat, 20 a minute in a group, 30 a second in all.
         self._private, self._group, self._overall = _Pace(1, 10), _Pace(4, 5), _Pace(1 / 28, 30)
@@ -45,9 +49,15 @@ class Sender:
         if send.reply_to:
             reply = {"message_id": int(send.reply_to), "allow_sending_without_reply": True}
             target["reply_parameters"] = reply
+        unanswered = self._unanswered.pop(send.key, 0)
         try:
             sent = await self._follow_migration(target, send, mark)
         except ApiError as error:
+            if error.unanswered and self._is_reachable():
+                if unanswered + 1 >= _MOST_UNANSWERED:
+                    said = f"{unanswered + 1} tries got no answer, and each may have arrived"
+                    return Undelivered("held", f"{said}: {error}")
+                self._unanswered[send.key] = unanswered + 1
             return _meaning(error)
         if not isinstance(sent, dict) or type(sent.get("message_id")) is not int:
             return Undelivered("unknown", "Telegram said ok, but gave no message id")

@@ -73,9 +73,10 @@ def _read_message(message: dict[str, Any], bot: Bot, *, edited: bool) -> Inbound
     return Inbound(
         address=addresses.address(bot.channel, chat_id, _topic(message)),
         text=_without_our_name(text, bot),
-        # Not update_id: it restarts at random after a quiet week. An edit is a new message.
-        key=f"{bot.id}:{chat_id}:{message_id}:{_fingerprint(f'{date} {edited} {text}')}",
-        origin="bot" if sender.get("is_bot") or message.get("is_automatic_forward") else "person",
+        # Not update_id: it restarts at random after a quiet week. An edit is a new message, but
+        # only if it changed what was said: Telegram also reports a link's preview as one.
+        key=f"{bot.id}:{chat_id}:{message_id}:{_fingerprint(_content(message, text))}",
+        origin="bot" if sender.get("is_bot") or _may_be_automatic(message) else "person",
         sender=str(_number(sender["id"])),
         envelope=Envelope(_name(name), direct, storable(quoted), "" if direct else str(message_id)),
         files=files,
@@ -84,6 +85,16 @@ def _read_message(message: dict[str, Any], bot: Bot, *, edited: bool) -> Inbound
         verdict=_verdict(message, text, bot, sender=sender["id"], replied=replied, direct=direct)
         or _nothing_to_answer(message, text, files, edited=edited),
     )
+
+
+def _content(message: dict[str, Any], text: str) -> str:
+    files = [*message.get("photo", ()), *(message[kind] for kind in _FILE_KINDS if kind in message)]
+    return json.dumps([message.get("date"), text, *(file.get("file_unique_id") for file in files)])
+
+
+def _may_be_automatic(message: dict[str, Any]) -> bool:
+    """A channel's posts name no author, so another bot's look like anyone's."""
+    return bool(message.get("is_automatic_forward")) or message["chat"].get("type") == "channel"
 
 
 def _topic(message: dict[str, Any]) -> int | None:
@@ -138,7 +149,7 @@ def _verdict(
         or (replied.get("from") or {}).get("id") == bot.id
     )
     if bot.only_when_mentioned and not direct and not addressed:
-        return Verdict("silent", "not addressed to the bot")
+        return Verdict("silent", "not addressed to the bot", unless_album=True)
     return None
 
 

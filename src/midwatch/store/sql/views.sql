@@ -20,7 +20,7 @@ ORDER BY revision LIMIT :limit;
 SELECT seq FROM messages WHERE state IN (:states) ORDER BY seq DESC LIMIT :limit;
 
 -- name: conversation_exists
-SELECT 1 FROM messages WHERE conversation = :conversation LIMIT 1;
+SELECT 1 FROM messages WHERE conversation = :conversation AND channel = :channel LIMIT 1;
 
 -- name: parts_of
 SELECT message, notice, text, state, receipt, error, file FROM sends
@@ -33,6 +33,11 @@ WHERE message IN (:ids) ORDER BY id;
 -- name: lane_waits
 SELECT lane, state, count(*), min(head_at) FROM messages WHERE head_at IS NOT NULL
 GROUP BY lane, state;
+
+-- The first message that has been put off, or has failed, and waits for another try.
+-- name: longest_put_off
+SELECT id, head_at, reason FROM messages
+WHERE state = 'queued' AND head_at IS NOT NULL AND reason IS NOT NULL ORDER BY head_at LIMIT 1;
 
 -- name: send_lines
 SELECT channel, count(*), min(head_at), max(error) FROM sends WHERE head_at IS NOT NULL
