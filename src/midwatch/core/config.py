@@ -95,6 +95,13 @@ class Table:
         origin, args = get_origin(shape), get_args(shape)
         if origin in (Union, types.UnionType):  # only ever `T | None`, and TOML has no None
             return self._convert(key, value, args[0])
+        if origin is tuple:  # only ever of tables
+            if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+                raise ValueError(f"must be a list of tables, each written [[{key}]]")
+            return tuple(
+                self._read(f"{key}[{_label(item, number)}]", item, args[0])
+                for number, item in enumerate(value, 1)
+            )
         if origin is dict or shape is Table or _is_settings(shape):
             if not isinstance(value, dict):
                 raise ValueError(f"must be a table, written [{self._prefix}{key}]")
@@ -112,6 +119,11 @@ class Table:
         if shape is Path:
             return self.file.absolute().parent / Path(_path(value)).expanduser()
         return _expect(value, shape)
+
+
+def _label(table: Mapping[str, object], number: int) -> object:
+    name = table.get("name")
+    return name if isinstance(name, str) and re.fullmatch(r"[\w .-]{1,64}", name) else number
 
 
 def _is_settings(shape: object) -> bool:
@@ -159,6 +171,10 @@ def text(value: object) -> str:
 def _path(value: object) -> str:
     if not (path := text(value)).isprintable():
         raise ValueError("holds a control character. Write a Windows path in single quotes.")
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise ValueError("cannot be a file's name in this locale. Set LANG=C.UTF-8.") from None
     return path
 
 

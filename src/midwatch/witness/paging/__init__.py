@@ -1,0 +1,1 @@
+"""Getting a page to a person, and their acknowledgement back."""
