@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import re
-import shlex
 import shutil
 from typing import Annotated
 
@@ -33,18 +32,6 @@ def _target(value: object) -> str:
     return f"{found[1]}:{found[2]}"
 
 
-def _command(value: object) -> tuple[str, ...]:
-    if isinstance(value, list):
-        words = config.strings(value)
-    else:
-        words = tuple(shlex.split(config.text(value), posix=os.name == "posix"))
-        if {"|", "&&", "||", ";", ">", "<"} & set(words):
-            raise ValueError('is not run by a shell. For a pipeline write ["sh", "-c", "..."]')
-    if not words or not words[0]:
-        raise ValueError("names no program")
-    return words
-
-
 class PythonSettings(AgentSettings, frozen=True, kw_only=True):
     target: Annotated[str, _target]
     env: dict[str, str] = field(default_factory=dict)
@@ -54,7 +41,7 @@ class PythonSettings(AgentSettings, frozen=True, kw_only=True):
 
 
 class CommandSettings(AgentSettings, frozen=True, kw_only=True):
-    command: Annotated[tuple[str, ...], _command]
+    command: Annotated[tuple[str, ...], config.command]
     env: dict[str, str] = field(default_factory=dict)
 
     def build(self, surroundings: Surroundings) -> Agent:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shlex
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -111,7 +112,8 @@ class Table:
             return table if shape is Table else table.parse(shape)
         value = _expand(value)
         if origin is Annotated:
-            return args[1](value)
+            found = args[1](value)
+            return self.file.absolute().parent / found if isinstance(found, Path) else found
         if origin is Literal:
             if value not in args:
                 raise ValueError(f"unknown value {value!r}. {_suggest(str(value), args)}")
@@ -182,6 +184,18 @@ def strings(value: object) -> tuple[str, ...]:
     if not isinstance(value, list):
         raise ValueError('must be a list, such as ["a", "b"]')
     return tuple(_expect(item, str) for item in value)
+
+
+def command(value: object) -> tuple[str, ...]:
+    if isinstance(value, list):
+        words = strings(value)
+    else:
+        words = tuple(shlex.split(text(value), posix=os.name == "posix"))
+        if {"|", "&&", "||", ";", ">", "<"} & set(words):
+            raise ValueError('is not run by a shell. For a pipeline write ["sh", "-c", "..."]')
+    if not words or not words[0]:
+        raise ValueError("names no program")
+    return words
 
 
 def token(value: object) -> Secret:
