@@ -127,7 +127,7 @@ async def test_a_store_from_a_newer_release_is_left_alone(site):
 async def test_a_migration_happens_whole_or_not_at_all(site, tmp_path, monkeypatch):
     message_id = await site.accept()
     step, released = tmp_path / "next.sql", migrations.steps()
-    monkeypatch.setattr(migrations, "steps", lambda: [*released, step])
+    monkeypatch.setattr(migrations, "steps", lambda *_: [*released, step])
     step.write_text("ALTER TABLE messages ADD COLUMN extra TEXT; SELECT * FROM missing;")
     with pytest.raises(StoreUnusable):
         await site.open()

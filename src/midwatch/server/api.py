@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -40,7 +40,13 @@ class _Submission(_Post):
     lane: Lane = "chat"
 
 
-B = TypeVar("B", bound=_Post)
+class _Claim(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    text: str
+    values: dict[str, Any] = {}
+
+
+B = TypeVar("B", _Post, _Submission, _Claim)
 
 
 def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> web.Application:
@@ -51,22 +57,21 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("GET", "/metrics", "read", api.metrics),
         ("GET", "/v1/status", "read", api.status),
         ("GET", "/v1/journal", "read", api.journal),
+        ("GET", "/v1/unsettled", "read", api.unsettled),
+        ("GET", "/v1/claims", "read", api.claims),
+        ("GET", "/v1/claims/{id}", "read", api.claim),
         ("GET", "/v1/messages", "read", api.messages),
         ("GET", "/v1/messages/{id}", "read", api.message),
         ("GET", "/v1/messages/{id}/story", "read", api.story),
         ("GET", "/v1/conversations/{name:.+}/events", "read", api.follow),
         ("GET", "/v1/files/{id}", "read", api.file),
+        ("POST", "/v1/claims", "agent", api.record_claim),
         ("POST", "/v1/sends", "agent", api.post),
         ("POST", "/v1/messages", "operator", api.submit),
         ("POST", "/v1/messages/{id}/retry", "operator", api.retry),
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
-    access = guard.access(hosts, tokens, {handler: scope for _, _, scope, handler in routes})
-    app = web.Application(
-        middlewares=[guard.explain_errors, access], client_max_size=limits.REQUEST_BYTES
-    )
-    app.add_routes(web.route(method, path, handler) for method, path, _, handler in routes)
-    return app
+    return guard.application(routes, hosts, tokens)
 
 
 def hooks_app(parts: Parts) -> web.Application:
@@ -105,7 +110,8 @@ class _Api:
         return respond(await self._parts.health.status())
 
     async def metrics(self, request: web.Request) -> web.Response:
-        from midwatch.server.metrics import CONTENT_TYPE, exposition
+        from midwatch.server.exposition import CONTENT_TYPE
+        from midwatch.server.metrics import exposition
 
         parts = self._parts
         body = exposition(await parts.health.status(), parts.store.condition, parts.events.counts)
@@ -115,7 +121,27 @@ class _Api:
         node = request.query.get("node", NODE)
         limits.check_name("node", node)
         chain, entries = await self._read.journal(node, *_paging(request))
-        return respond({"store": self._parts.store.id, "chain": chain, "entries": entries})
+        store, now = self._parts.store.id, self._parts.clock.now_ms()
+        return respond({"store": store, "now": now, "chain": chain, "entries": entries})
+
+    async def unsettled(self, request: web.Request) -> web.Response:
+        states = named_states(request.query.getall("state", []))
+        if len(states) != 1:
+            raise InvalidInput("name one state, as in ?state=failed")
+        return respond(await self._read.unsettled(states[0], *_paging(request)))
+
+    async def claims(self, request: web.Request) -> web.Response:
+        if (name := request.query.get("name")) is not None:
+            limits.check_name("name", name)
+        return respond(await self._read.claims(name, *_paging(request)))
+
+    async def claim(self, request: web.Request) -> web.Response:
+        return respond(await self._read.claim(request.match_info["id"]))
+
+    async def record_claim(self, request: web.Request) -> web.Response:
+        body, key = await _parse(request, _Claim), request.headers.get("Idempotency-Key")
+        claim = await self._parts.store.claim(body.name, body.text, body.values, key)
+        return respond({"id": claim.id, "state": "unverified"}, 202)
 
     async def messages(self, request: web.Request) -> web.Response:
         states = named_states(request.query.getall("state", []))
@@ -215,9 +241,8 @@ async def _parse(request: web.Request, shape: type[B]) -> B:
         # The standard parser also takes the byte order mark and UTF-16 that Windows tools send.
         return msgspec.convert(json.loads(body), shape)
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f'the body must be JSON such as {{"conversation": "demo", "text": "hello"}}: {error}'
-        ) from None
+        example = f'{{"{shape.__struct_fields__[0]}": "demo", "text": "hello"}}'
+        raise InvalidInput(f"the body must be JSON such as {example}: {error}") from None
 
 
 def _paging(request: web.Request) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -115,6 +115,17 @@ class Gateway:
         """Store something to say unasked, and give its id. It is `answered` once delivered."""
         intake = self._parts.intake
         return (await intake.post(conversation, text, key=key, attachments=attachments)).id
+
+    async def claim(
+        self,
+        name: str,
+        text: str,
+        values: Mapping[str, str | int | float | bool] | None = None,
+        *,
+        key: str | None = None,
+    ) -> str:
+        """Record that something was done, for the witness to verify, and give the claim's id."""
+        return (await self._parts.store.claim(name, text, dict(values or {}), key)).id
 
     async def get(self, message_id: str) -> Message:
         return await self._parts.store.read.message(message_id)

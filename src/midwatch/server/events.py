@@ -22,7 +22,7 @@ _LEVELS = {
     "send.sending": logging.DEBUG,
     "send.delivered": logging.DEBUG,
 }
-_HASHES = ("text", "file", "note", "floor_hash", "messages")
+_HASHES = ("text", "file", "note", "floor_hash", "messages", "claims", "content")
 
 
 class EventLog:

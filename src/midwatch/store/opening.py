@@ -12,26 +12,37 @@ from midwatch.core.files import write_private
 from midwatch.core.logs import log
 from midwatch.store import audit, journal, migrations
 from midwatch.store.database import Connection, Database
+from midwatch.store.sqlite import Sqlite
 
 MARKER = "store.json"
+ADDRESS = "gateway.url"
 _TAIL_ENTRIES = 1_000
 
 
-class Marker(msgspec.Struct, frozen=True):
+class Marker(msgspec.Struct, frozen=True, omit_defaults=True):
     """Kept outside the database: proof that there was one, and how far its journal had come."""
 
     id: str
     journal_seq: int
+    elsewhere: bool = False  # on a server, so that the folder rightly holds no database
 
 
 def save_marker(folder: Path, marker: Marker) -> None:
     write_private(folder / MARKER, msgspec.json.encode(marker) + b"\n")
 
 
+def forget_address(folder: Path) -> None:
+    """Whoever finds the folder locked trusts its address, which a killed owner leaves behind."""
+    try:
+        (folder / ADDRESS).unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{folder / ADDRESS} cannot be removed: {error.strerror}") from None
+
+
 def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Marker]:
     """Check everything through a read-only connection first: a writer would alter the evidence."""
     with _advice(folder):
-        known = _read_marker(folder)
+        known = read_marker(folder)
         if not _exists(database, known):
             database.create(migrations.initialise)
             log(logging.INFO, "store.created", store=database.name)
@@ -54,7 +65,7 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
 
 def open_for_reading(database: Database, folder: Path) -> Connection:
     with _advice(folder):
-        known = _read_marker(folder)  # first, since a running gateway moves it and the journal on
+        known = read_marker(folder)  # first, since a running gateway moves it and the journal on
         if not _exists(database, known):
             raise NotFound(f"there is no store yet at {database.name}. Start the gateway first.")
         with closing(database.connect(write=False)) as db, db.transaction():
@@ -85,7 +96,8 @@ def _check_format(db: Connection, database: Database) -> int:
 
 
 def _check_identity(db: Connection, database: Database, known: Marker | None) -> Marker:
-    found = Marker(migrations.fact(db, "id"), journal.chain(db).head_seq)
+    elsewhere = not isinstance(database, Sqlite)
+    found = Marker(migrations.fact(db, "id"), journal.chain(db).head_seq, elsewhere)
     if known and known.id != found.id:
         raise StoreUnusable(f"{database.name} is not the store that was used here before")
     if known and known.journal_seq > found.journal_seq:
@@ -96,7 +108,7 @@ def _check_identity(db: Connection, database: Database, known: Marker | None) ->
     return found
 
 
-def _read_marker(folder: Path) -> Marker | None:
+def read_marker(folder: Path) -> Marker | None:
     try:
         return msgspec.json.decode((folder / MARKER).read_bytes(), type=Marker)
     except FileNotFoundError:

@@ -10,7 +10,7 @@ from midwatch.core.errors import NotFound, StoreUnusable
 from midwatch.core.states import MessageState
 from midwatch.core.types import Attachment, Exchange, Message
 from midwatch.core.work import Address
-from midwatch.store import audit, journal, opening, views
+from midwatch.store import audit, claims, journal, opening, views
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Connection, Database
 
@@ -57,6 +57,15 @@ class Reader:
 
     async def page(self, states: Sequence[MessageState], after: int, limit: int) -> list[Message]:
         return await self._batcher.call(views.page, states, after, limit)
+
+    async def unsettled(self, state: MessageState, after: int, limit: int) -> list[views.Unsettled]:
+        return await self._batcher.call(views.unsettled, state, after, limit)
+
+    async def claim(self, claim_id: str) -> claims.Claim:
+        return await self._batcher.call(claims.by_id, limits.storable(claim_id))
+
+    async def claims(self, name: str | None, after: int, limit: int) -> list[claims.Claim]:
+        return await self._batcher.call(claims.page, name, after, limit)
 
     async def before_latest(self, states: Sequence[MessageState], count: int) -> int:
         return await self._batcher.call(views.before_latest, states, count)

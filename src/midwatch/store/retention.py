@@ -1,4 +1,4 @@
-"""Removing closed messages and old journal entries. Open work and dead letters are never closed."""
+"""Removing old closed messages, claims and journal entries. Open work and dead letters stay."""
 
 from itertools import takewhile
 
@@ -13,7 +13,7 @@ _ENTRIES = 2_000
 def prune(tx: Tx, keep_s: float) -> bool:
     """Remove one batch, recording it in the same transaction. True if there may be more."""
     cutoff = _cutoff(tx, keep_s)
-    removed = _prune_messages(tx, cutoff)
+    removed = _prune_messages(tx, cutoff) or _prune_claims(tx, cutoff)
     # Entries go last, so that the journal still shows each message up to its removal.
     return removed or _prune_entries(tx, cutoff)
 
@@ -40,6 +40,14 @@ def _prune_messages(tx: Tx, cutoff: int) -> bool:
     for conversation in {conversation for _, _, conversation in found}:
         tx.run("prune_history", conversation=conversation, cutoff=cutoff)
     return True
+
+
+def _prune_claims(tx: Tx, cutoff: int) -> bool:
+    found = tx.run("prunable_claims", id_before=id_prefix(cutoff), limit=_MESSAGES)
+    if ids := [claim for (claim,) in found]:
+        tx.record("claims.pruned", claims=ids)
+        tx.run("prune_claims", ids=ids)
+    return bool(ids)
 
 
 def _prune_entries(tx: Tx, cutoff: int) -> bool:

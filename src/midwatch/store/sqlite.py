@@ -154,11 +154,7 @@ class SqliteConnection:
         )
 
     def run(self, query: str, /, **params: object) -> list[Row]:
-        sql, names, lists = _compiled(query)
-        for name in lists:
-            params[name] = msgspec.json.encode(params[name]).decode()
-        values: Any = [params[name] for name in names]
-        return self._db.execute(sql, values).fetchall()
+        return run_query(self._db, query, params)
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
         sql, names, _ = _compiled(query)
@@ -200,6 +196,14 @@ class SqliteConnection:
             files.in_use.difference_update(
                 (self._path, _sidecar(self._path, "wal"), _sidecar(self._path, "shm"))
             )
+
+
+def run_query(db: apsw.Connection, query: str, params: dict[str, object]) -> list[Row]:
+    sql, names, lists = _compiled(query)
+    for name in lists:
+        params[name] = msgspec.json.encode(params[name]).decode()
+    values: Any = [params[name] for name in names]
+    return db.execute(sql, values).fetchall()
 
 
 def _sidecar(path: Path, suffix: str) -> Path:

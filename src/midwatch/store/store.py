@@ -31,7 +31,7 @@ from midwatch.core.work import (
     Undelivered,
     Unfinished,
 )
-from midwatch.store import accept, opening, operate, retention, sends, turns
+from midwatch.store import accept, claims, opening, operate, retention, sends, turns
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Condition, Connection, Database
 from midwatch.store.feed import Feed
@@ -52,6 +52,7 @@ class Store:
     id: str
     read: Reader
     _db: Connection
+    _elsewhere: bool
     _saved: opening.Marker | None = None
 
     def __init__(self, folder: Path, rules: Rules, clock: Clock) -> None:
@@ -75,11 +76,13 @@ class Store:
         async with AsyncExitStack() as stack:
             await asyncio.to_thread(lock.acquire)
             stack.callback(lock.release)
+            opening.forget_address(folder)
             store._db, marker = await store._writer.between(
                 lambda: opening.open_for_writing(database, folder)
             )
             stack.push_async_callback(store._writer.close, store._close)
             store.id, store._journal_seq = marker.id, marker.journal_seq
+            store._elsewhere = marker.elsewhere
             await store._writer.between(store._save_marker)
             store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
             store.read.on_damage = store._done
@@ -127,7 +130,7 @@ class Store:
             self.feed.publish(outcome.entries, outcome.conversations)
 
     def _save_marker(self) -> None:
-        marker = opening.Marker(self.id, self._journal_seq)
+        marker = opening.Marker(self.id, self._journal_seq, self._elsewhere)
         if marker != self._saved:
             try:
                 opening.save_marker(self._folder, marker)
@@ -173,9 +176,12 @@ class Store:
 
         await self._writer.call(hand_back)
 
-    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+    def _need_room(self) -> None:
         if self.wal_is_full:
             raise StoreRefused("the store's WAL is at its limit, because a reader is blocking it")
+
+    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+        self._need_room()
         return await self._writer.batch(accept.accept, batch)
 
     async def lease(self, free: Mapping[Lane, int]) -> turns.Lease:
@@ -198,6 +204,13 @@ class Store:
 
     async def cancel(self, message_id: str) -> None:
         await self._writer.call(operate.cancel, storable(message_id))
+
+    async def claim(
+        self, name: str, text: str, values: Mapping[str, claims.Value], key: str | None
+    ) -> claims.Claim:
+        claims.check(name, text, values, key)
+        self._need_room()
+        return await self._writer.call(claims.record, name, text, values, key)
 
     async def tend(self, channels: Collection[str]) -> None:
         def both(tx: Tx) -> None:

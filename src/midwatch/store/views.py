@@ -1,11 +1,11 @@
 """Reading: messages as callers see them, their stories, and the state of the whole."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -28,6 +28,17 @@ class Step(Struct, frozen=True):
 
 class Story(Message, frozen=True, kw_only=True):
     journal: list[Step]
+
+
+class Unsettled(Struct, frozen=True):
+    """A message that is open or a dead letter, without its content."""
+
+    seq: int
+    id: str
+    conversation: str
+    reason: str | None
+    since: int  # when it came, or was last given to the agent again by the operator
+    has_reply: bool
 
 
 class Line(Struct, frozen=True):
@@ -62,6 +73,14 @@ def page(db: Connection, states: Sequence[MessageState], after: int, limit: int)
         ]
         return _complete(db, sorted(found, key=lambda row: row[-2])[:limit])
     return _complete(db, db.run("views_after", states=list(states), after=after, limit=limit))
+
+
+def unsettled(db: Connection, state: MessageState, after: int, limit: int) -> list[Unsettled]:
+    found = db.run("unsettled_after", state=state, after=after, limit=limit)
+    return [
+        Unsettled(seq, message, conversation, reason, since, bool(has_reply))
+        for seq, message, conversation, reason, since, has_reply in found
+    ]
 
 
 def before_latest(db: Connection, states: Sequence[MessageState], count: int) -> int:
@@ -124,8 +143,16 @@ def story(db: Connection, message_id: str) -> Story:
     if message is None:
         raise NotFound(f"there is no message {message_id!r}")
     entries = (journal.Entry(*row) for row in db.run("entries_of", ids=[message_id]))
-    steps = [Step(instant(e.at), e.event, json.loads(e.detail), e.note) for e in entries]
+    steps = [Step(instant(e.at), e.event, _detail(e.detail), e.note) for e in entries]
     return Story(**asdict(message), journal=steps)
+
+
+def _detail(text: str) -> dict[str, Any]:
+    """An altered entry must not hide the rest of the story; verifying the journal reports it."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except ValueError:
+        return {"unreadable": text}
 
 
 def file(db: Connection, file_id: int) -> Attachment:

@@ -1,0 +1,137 @@
+"""What the journal alone says of each message: whether it has an outcome, and its receipts."""
+
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+
+from midwatch.core.states import MESSAGE_MOVES, MessageState
+from midwatch.core.work import LOCAL
+from midwatch.store.journal import Entry
+from midwatch.store.views import Unsettled
+
+_FINAL = {state for state, moves in MESSAGE_MOVES.items() if not moves}
+_STARTS_KEPT = 10
+_CHANNELS_KEPT = 50
+
+
+class Account(Struct, array_like=True, gc=False):
+    """Kept until its message has an outcome that is in order."""
+
+    conversation: str  # or a claim's name
+    state: str  # a message's; or "gone", or "claimed" for a claim that no check covers
+    since: int
+    moved: int  # when it came to its state
+    reason: str | None = None
+    whole: bool = False  # every entry of it has been read
+    has_reply: bool = False
+    awaited: list[int] = []  # the reply's parts that have no receipt
+    shown: str = ""  # its text, or that of its stranded reply
+    shown_at: int = 0
+
+    @property
+    def code(self) -> str:
+        if self.state == "claimed":
+            return "claim-unverified"
+        sent = self.has_reply or self.state in ("delivering", "answered")
+        return "undelivered" if sent else "unanswered"
+
+    @property
+    def in_order(self) -> bool:
+        if self.state == "answered":
+            return not self.awaited and (self.has_reply or not self.whole)
+        return self.state in _FINAL
+
+
+class Progress(Struct):
+    """How far the journal has been read, and what it has shown of the gateway as a whole."""
+
+    seq: int = 0
+    hash: str = ""
+    floor: int = 0  # as far as a recorded pruning explains it
+    starts: list[int] = []  # those that followed no orderly stop
+    stopped: bool = False
+    channels: list[str] = []
+
+
+class _Detail(Struct, gc=False):
+    new: bool = False
+    conversation: str = ""
+    by: str = ""
+    send: int = 0
+    text: str | None = None  # only a send's first entry has it
+    notice: bool = False
+    receipt: str = ""
+    floor_seq: int = 0
+    claim: str = ""
+    name: str = ""
+
+
+_decode = msgspec.json.Decoder(_Detail).decode
+
+
+def opened(found: Unsettled, state: MessageState, progress: Progress) -> Account:
+    """For a message that is older than the first entry to be read."""
+    _note_channel(found.conversation, progress)
+    since = found.since
+    return Account(found.conversation, state, since, since, found.reason, has_reply=found.has_reply)
+
+
+def enter(
+    entry: Entry, accounts: dict[str, Account], progress: Progress, covered: Collection[str]
+) -> None:
+    try:
+        detail = _decode(entry.detail)
+    except ValueError:  # only in an altered entry, which the chain reports
+        return
+    kind, _, state = entry.event.partition(".")
+    if entry.message is None:
+        _of_gateway(entry, detail, progress)
+        if entry.event == "claim.recorded" and detail.name not in covered:
+            accounts[detail.claim] = Account(detail.name, "claimed", entry.at, entry.at)
+    elif detail.new:
+        _note_channel(detail.conversation, progress)
+        account = Account(detail.conversation, state, entry.at, entry.at, entry.note, whole=True)
+        accounts[entry.message] = account
+    elif kind == "message":
+        if entry.message not in accounts:
+            accounts[entry.message] = Account("", state, entry.at, entry.at)
+        _move(accounts[entry.message], state, entry, detail)
+    elif kind == "send" and entry.message in accounts and not detail.notice:
+        _send(accounts[entry.message], state, entry, detail)
+
+
+def _move(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
+    account.state, account.moved, account.shown_at = state, entry.at, 0
+    if state != "running":
+        account.reason = entry.note
+    if detail.by == "operator":  # a retry gets the whole time again
+        account.since = entry.at
+
+
+def _send(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
+    if detail.text is not None:
+        account.has_reply = True
+        account.awaited.append(detail.send)
+    if detail.send in account.awaited:
+        if state == "delivered" and detail.receipt:
+            account.awaited.remove(detail.send)
+        elif account.state == "delivering":
+            account.reason = entry.note or account.reason
+
+
+def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
+    if entry.event == "gateway.started" and not progress.stopped:
+        progress.starts = [*progress.starts, entry.at][-_STARTS_KEPT:]
+    if entry.event in ("gateway.started", "gateway.stopped"):
+        progress.stopped = entry.event == "gateway.stopped"
+    elif entry.event == "journal.pruned":
+        progress.floor = max(progress.floor, detail.floor_seq)
+
+
+def _note_channel(conversation: str, progress: Progress) -> None:
+    """The journal names no channel, but a channel's conversations are NAME:CHAT_ID."""
+    name, _, chat = conversation.partition(":")
+    channel = name if chat[:1] == "-" or chat[:1].isdecimal() else LOCAL
+    if channel not in progress.channels and len(progress.channels) < _CHANNELS_KEPT:
+        progress.channels.append(channel)
