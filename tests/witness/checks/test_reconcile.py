@@ -69,6 +69,7 @@ async def test_it_lists_what_is_unmatched_differs_or_is_there_twice(watch, their
         (10, "10.00", True),
         (0.1, Decimal("0.100"), True),
         (True, 1, True),
+        ("Zoe\u0308\u00a0M", "Zo\u00eb M", True),
         ("1,234.50", "1.234,5", True),
         ("$10.00", 10, True),
         ("(5.00)", -5, True),

@@ -1,6 +1,7 @@
 """Whether two systems hold the same value, however each of them writes it."""
 
 import re
+import unicodedata
 from datetime import date
 from decimal import Decimal, DecimalException
 
@@ -35,7 +36,7 @@ def canonical(value: object) -> str:
             return value.hex()
         case date():
             return value.isoformat()
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value)).replace("\u00a0", " ").strip()
 
 
 def same(left: str, right: str) -> bool:

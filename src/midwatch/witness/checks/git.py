@@ -9,7 +9,7 @@ from midwatch.core import config
 from midwatch.core.clock import spoken
 from midwatch.core.expressions import Variables
 from midwatch.core.threads import in_thread
-from midwatch.witness.checks import conditions, programs, web
+from midwatch.witness.checks import asking, conditions, programs, web
 from midwatch.witness.checks.base import CannotTell, Footprint, Look, NoPath
 from midwatch.witness.checks.conditions import Conditions
 from midwatch.witness.checks.freshness import Dated
@@ -65,10 +65,12 @@ class GitCheck(Dated, frozen=True, kw_only=True):
         return str(self.path)
 
     def footprint(self) -> Footprint:
+        remote = self.remote or ""
         return Footprint(
             target=self.subject,
-            host=_host(self.remote or ""),
+            host=_host(remote),
             paths=(self.path,),
+            credentials=asking.credentials(remote, {}) if remote.startswith("http") else (),
             deadline_s=self.fresh_s or 0,
         )
 
