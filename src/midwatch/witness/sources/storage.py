@@ -12,6 +12,8 @@ from midwatch.witness.results import Finding, Result
 _WHOLE_BYTES = 64 * 1024 * 1024  # up to this size, one short transaction can read every page
 _BYTES_PER_IDLE_S = 1024 * 1024  # which keeps those reads under 1% of a core
 _SLICE_ROWS = 5_000
+_ENDS_EVERY_S = 60
+_UNSEEN_DAMAGE_S = 3_600
 _WAL_BACKLOG_BYTES = 32 * 1024 * 1024  # SQLite checkpoints at 4 MB, when it can
 _LOW_DISK_BYTES = 200_000_000
 _FULL_WITHIN_S = 3_600
@@ -26,6 +28,9 @@ class Scan(Struct, omit_defaults=True):
     damaged_ms: int | None = None
     table: str = ""
     rowid: int | None = None
+    slow: bool = False  # reading it whole took too long, so it is walked as a large one is
+    met_ms: int = 0  # when a read last ran into the damage
+    inode: int = 0  # of the damaged file
 
 
 class Disk(Struct, omit_defaults=True):
@@ -66,8 +71,11 @@ def examine(path: Path, scan: Scan, now_ms: int, result: Result) -> bool:
 
 
 def note_damage(path: Path, scan: Scan, now_ms: int, error: Exception, result: Result) -> None:
-    """For damage that any read ran into."""
-    scan.damaged_ms = scan.damaged_ms or now_ms
+    """For damage that any read ran into. `examine` goes on reporting it until it is disproved."""
+    scan.damage, scan.damaged_ms = str(error), scan.damaged_ms or now_ms
+    scan.at_ms, scan.met_ms, scan.inode = 0, now_ms, _inode(path)
+    if isinstance(error, sqlite.Missing | sqlite.Emptied):
+        scan.inode = 0  # whatever is there next is another store
     if not any(f.code == "store-corrupt" and f.subject == str(path) for f in result.findings):
         result.findings.append(corrupt(path, str(error), scan.damaged_ms))
 
@@ -87,18 +95,40 @@ def corrupt(path: Path, evidence: str, since_ms: int | None = None) -> Finding:
 
 def _search(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
     size = sqlite.read(path, lambda db: int(db.pragma("page_count") * db.pragma("page_size")))
-    if size > _WHOLE_BYTES:
-        result.coverage[path.name] = "too large to check at once: its rows are walked bit by bit"
-        scan.table, scan.rowid = sqlite.read(path, lambda db: _walk(db, scan))
-        scan.damage, scan.damaged_ms = "", None
+    if size > _WHOLE_BYTES or scan.slow:
+        _search_in_part(path, scan, now_ms, result)
     elif not 0 <= now_ms - scan.at_ms < 1000 * size / _BYTES_PER_IDLE_S:
         try:
             faults = sqlite.read(path, _quick_check)
         except sqlite.TooSlow as error:
+            scan.slow = True
             result.doubt(str(error), "store-corrupt")
             return
         scan.at_ms, scan.damage = now_ms, "; ".join(faults)
         scan.damaged_ms = (scan.damaged_ms or now_ms) if faults else None
+        if faults:
+            scan.met_ms, scan.inode = now_ms, _inode(path)
+
+
+def _search_in_part(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
+    result.coverage[path.name] = "too large to check at once: its rows are walked bit by bit"
+    if not 0 <= now_ms - scan.at_ms < _ENDS_EVERY_S * 1000:
+        sqlite.read(path, _touch_ends)
+        scan.at_ms = now_ms
+    scan.table, scan.rowid = sqlite.read(path, lambda db: _walk(db, scan))
+    # The walk sees neither indexes nor long values, so one good step disproves nothing.
+    lap_ended, long_unseen = not scan.table, now_ms - scan.met_ms > _UNSEEN_DAMAGE_S * 1000
+    if scan.damage and (_inode(path) != scan.inode or (lap_ended and long_unseen)):
+        scan.damage, scan.damaged_ms = "", None
+    if lap_ended and scan.at_ms == now_ms:
+        scan.slow = False  # the machine may only have been busy
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return 0
 
 
 def _quick_check(db: apsw.Connection) -> list[str]:
@@ -106,21 +136,29 @@ def _quick_check(db: apsw.Connection) -> list[str]:
     return [line.removeprefix("*** in database main *** ")[:200] for line in lines if line != "ok"]
 
 
+def _tables(db: apsw.Connection, start: str = "") -> dict[str, str]:
+    """Each name, and the same quoted."""
+    names = db.execute(
+        "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'shadow')"
+        " AND NOT wr AND name >= ? ORDER BY name",
+        (start,),
+    )
+    return {str(name): '"' + str(name).replace('"', '""') + '"' for (name,) in names}
+
+
+def _touch_ends(db: apsw.Connection) -> None:
+    """Every write passes through a table's root and its last page, so damage there hurts first."""
+    for quoted in _tables(db).values():
+        for order in ("ASC", "DESC"):
+            db.execute(f"SELECT _rowid_ FROM {quoted} ORDER BY 1 {order} LIMIT 1").fetchall()
+
+
 def _walk(db: apsw.Connection, scan: Scan) -> tuple[str, int | None]:
     """Step over the next rows' pages, reading no column. On damage it stays where it is."""
-    tables = [
-        str(name)
-        for (name,) in db.execute(
-            "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table'"
-            " AND NOT wr AND name >= ? ORDER BY name",
-            (scan.table,),
-        )
-    ]
-    for table in tables:
+    for table, quoted in _tables(db, scan.table).items():
         after = scan.rowid if table == scan.table and scan.rowid is not None else -(2**63)
-        quoted = table.replace('"', '""')
         found = db.execute(
-            f'SELECT _rowid_ FROM "{quoted}" NOT INDEXED WHERE _rowid_ > ? LIMIT 1 OFFSET ?',
+            f"SELECT _rowid_ FROM {quoted} NOT INDEXED WHERE _rowid_ > ? LIMIT 1 OFFSET ?",
             (after, _SLICE_ROWS),
         ).fetchall()
         if found:
@@ -131,7 +169,9 @@ def _walk(db: apsw.Connection, scan: Scan) -> tuple[str, int | None]:
 def examine_disk(folder: Path, disk: Disk, now_ms: int, result: Result) -> None:
     """Nearly full; or falling for a quarter of an hour, fast enough to be full within one."""
     free = shutil.disk_usage(folder).free
-    if not disk.samples or abs(now_ms - disk.samples[-1][0]) >= _DISK_SAMPLE_S * 1000:
+    if disk.samples and now_ms < disk.samples[-1][0]:  # the clock was set back
+        disk.samples = []
+    if not disk.samples or now_ms - disk.samples[-1][0] >= _DISK_SAMPLE_S * 1000:
         disk.samples = [*disk.samples[-3:], (now_ms, free)]
     rates = [
         (before - after) * 1000 / (end - start)

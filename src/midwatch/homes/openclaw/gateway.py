@@ -1,0 +1,113 @@
+"""What OpenClaw's gateway records of its own process, and how to find one that has not yet."""
+
+import json
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+
+from midwatch.homes import processes
+from midwatch.homes.openclaw import LOCKS
+from midwatch.homes.openclaw.tables import Row, UnknownLayout, field, rows, view
+
+_LOCK_BYTES = 65_536
+
+
+class Lock(NamedTuple):
+    """A kill leaves it behind; an orderly stop removes it."""
+
+    pid: int
+    start_ticks: int | None
+    port: int | None
+    created_ms: int | None
+
+
+class Lease(Row, frozen=True):
+    """Renewed every 30 s by a thread of its own, so it outlasts a stuck event loop."""
+
+    beat_ms: int | None
+    pid: int | None
+    start_ticks: int | None
+
+
+class Boot(Row, frozen=True):
+    started_ms: int
+    ended_ms: int | None
+    outcome: str | None
+    pid: int | None
+
+    @property
+    def ended_in_order(self) -> bool:
+        return self.outcome in ("clean_stop", "planned_restart")
+
+
+def lock(home: Path) -> Lock | None:
+    """The newest, where several users have run it. Raises UnknownLayout for a garbled one."""
+    try:
+        if not (paths := sorted(home.glob(LOCKS), key=lambda path: path.stat().st_mtime)):
+            return None
+        with paths[-1].open("rb") as file:
+            said = json.loads(file.read(_LOCK_BYTES))
+        ticks, port = (said.get(key) for key in ("startTime", "port"))
+        return Lock(
+            int(said["pid"]),
+            None if ticks is None else int(ticks),
+            port if isinstance(port, int) and 0 < port < 65_536 else None,
+            instant_ms(said.get("createdAt")),
+        )
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        raise UnknownLayout(f"{paths[-1]} does not name a process") from None
+
+
+def instant_ms(value: object) -> int | None:
+    """From milliseconds or ISO 8601, which OpenClaw takes for UTC where it has no zone."""
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, int | float) else None
+    if value.isdigit():
+        return int(value)
+    moment = datetime.fromisoformat(value)
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+
+def lease(db: apsw.Connection) -> Lease | None:
+    leases = view(db, "state_leases", "scope heartbeat_at", "payload_json")
+    found = rows(
+        db,
+        Lease,
+        f"SELECT heartbeat_at, {field('payload_json', 'owner.pid')},"
+        f" {field('payload_json', 'owner.startedAt')}"
+        f" FROM {leases} WHERE scope = 'gateway-owner' ORDER BY heartbeat_at DESC LIMIT 1",
+    )
+    return found[0] if found else None
+
+
+def boots(db: apsw.Connection) -> list[Boot]:
+    """The latest few, oldest first."""
+    table = view(db, "gateway_boot_lifecycle", "started_at_ms", "completed_at_ms outcome pid")
+    return rows(db, Boot, f"SELECT * FROM {table} ORDER BY started_at_ms DESC LIMIT 20")[::-1]
+
+
+def launching(home: Path, within_s: float) -> bool:
+    """Whether a young OpenClaw process has this home. It takes its lock only after loading, which
+    takes 5 s or far longer. Linux only."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # gone, or not ours
+            if (entry / "comm").read_bytes().startswith(b"openclaw") and _home_of(entry) == home:
+                seen = processes.look_up(int(entry.name))
+                if seen.state == "running" and seen.age_s < within_s:
+                    return True
+    return False
+
+
+def _home_of(process: Path) -> Path:
+    pairs = (pair.partition(b"=") for pair in (process / "environ").read_bytes().split(b"\0"))
+    wanted = (b"HOME", b"OPENCLAW_STATE_DIR", b"OPENCLAW_PROFILE")
+    env = {name.decode(): os.fsdecode(value) for name, _, value in pairs if name in wanted}
+    profile = env.get("OPENCLAW_PROFILE", "default")
+    usual = Path(env.get("HOME", "/"), f".openclaw-{profile}".removesuffix("-default"))
+    return Path(env.get("OPENCLAW_STATE_DIR") or usual).resolve()
