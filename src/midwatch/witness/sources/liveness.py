@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from midwatch.core.clock import spoken
 from midwatch.homes import processes, sqlite
@@ -11,6 +12,7 @@ from midwatch.witness.results import Finding, Result
 
 RESTART_S = 20  # how long a supervisor gets to bring a process back before anyone is woken
 CODES = ("process-dead", "process-frozen")
+_NEXT_BEAT_S = 45
 _CRASH_LOOP_STARTS = 4
 _CRASH_LOOP_S = 600
 
@@ -28,6 +30,7 @@ class Signs(NamedTuple):
 
 
 class Pulse(Struct, omit_defaults=True):
+    ever_seen: bool = False
     unseen: tuple[int, int] | None = None  # a pid that was not found, and its heartbeat then
     out_of_sight: bool = False  # its heartbeat has moved while its pid was not found
 
@@ -56,7 +59,11 @@ def judge(
         return Life("down" if late else "up")
     if seen.state == "gone":
         how = "it was stopped in order" if signs.stopped_in_order else f"pid {signs.pid} is gone"
-        result.findings.append(dead(home, how + last_beat, signs._replace(stale_s=0)))
+        finding = dead(home, how + last_beat, signs._replace(stale_s=0))
+        if not (pulse.ever_seen or signs.stopped_in_order or late or beat_s is None):
+            # It may only be hidden from us, as when we are in a container: its next beat will tell.
+            finding = replace(finding, confirm_s=max(RESTART_S, min(signs.stale_s, _NEXT_BEAT_S)))
+        result.findings.append(finding)
     elif seen.state == "stopped":
         how = f"pid {signs.pid} has been stopped by a signal{last_beat}"
         result.findings.append(frozen(home, how, signs._replace(stale_s=0)))
@@ -77,6 +84,7 @@ def _find(signs: Signs) -> processes.Seen:
 
 
 def _learn(signs: Signs, pulse: Pulse, *, found: bool) -> None:
+    pulse.ever_seen |= found
     if found or signs.pid is None or signs.beat_ms is None:
         pulse.unseen, pulse.out_of_sight = None, pulse.out_of_sight and not found
     elif not pulse.out_of_sight:

@@ -1,0 +1,1 @@
+"""The `hermes` kind of check: judging what a Hermes Agent home holds."""
