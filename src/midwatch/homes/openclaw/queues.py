@@ -13,7 +13,7 @@ MOST_ROWS = 5_000
 
 _CRON_SEND = re.compile(r"cron-direct-delivery:v1:cron:([^:]+):\d+:([^:]+):[^:]*:([^:]+)")
 _DIRECT = "telegram.message-cache"  # the latest 3,000 messages of direct chats, both ways
-_GROUPS = "@retained.telegram.message-cache"
+_CACHES = (_DIRECT, f"@retained.{_DIRECT}")  # the second is for groups
 
 
 class Inbound(Row, frozen=True):
@@ -114,24 +114,21 @@ def _every_queue(db: apsw.Connection, table: str) -> str:
     )
 
 
+def between(db: apsw.Connection, since_ms: int, until_ms: int = 2**62) -> list[Cached]:
+    table, ours = _cache(db)
+    at = _time(db)
+    sql = f"{_select(table)} WHERE {ours} AND {at} BETWEEN ? AND ? ORDER BY {at} DESC LIMIT ?"
+    found = (rows(db, Cached, sql, space, since_ms, until_ms, MOST_ROWS) for space in _CACHES)
+    return [message for messages in found for message in messages]
+
+
 def cache(db: apsw.Connection, since_ms: int, after_rowid: int | None) -> Cache:
     """What was cached from `since_ms` on, or added after `after_rowid`."""
     table, ours = _cache(db)
-    said = f"coalesce({_source('text')}, {_source('caption')})"
-    select = (
-        f"SELECT 'telegram:' || coalesce({_source('chat.id')}, ''), coalesce({_at()}, 0),"
-        f" {_from_bot()}, {text(said)}, {_projection('transcriptMessageId')},"
-        f" coalesce({_projection('finalPart')}, 1) FROM {table}"
-    )
-    recent = (
-        f"{select} WHERE {ours} AND {_time(db)} >= ? ORDER BY {_time(db)} DESC LIMIT {MOST_ROWS}"
-    )
-    found = [
-        row for space in (_DIRECT, _GROUPS) for row in rows(db, Cached, recent, space, since_ms)
-    ]
+    found = between(db, since_ms)
     if after_rowid is not None:
-        added = f"{select} WHERE rowid > ? AND +namespace IN (?, ?) LIMIT {MOST_ROWS}"
-        found += rows(db, Cached, added, after_rowid, _DIRECT, _GROUPS)
+        added = f"{_select(table)} WHERE rowid > ? AND +namespace IN (?, ?) LIMIT {MOST_ROWS}"
+        found += rows(db, Cached, added, after_rowid, *_CACHES)
     oldest = number(db, f"SELECT min({_time(db)}) FROM {table} WHERE {ours}", _DIRECT)
     sends = number(db, f"SELECT 1 FROM {table} WHERE {ours} AND {_from_bot()} LIMIT 1", _DIRECT)
     last_rowid = number(db, f"SELECT max(rowid) FROM {table}") or 0
@@ -154,6 +151,15 @@ def _cache(db: apsw.Connection) -> tuple[str, str]:
     table = view(db, "plugin_state_entries", "namespace value_json", "rowid plugin_id created_at")
     indexed = "plugin_id" in sqlite.columns(db, "plugin_state_entries")
     return table, "plugin_id = 'telegram' AND namespace = ?" if indexed else "namespace = ?"
+
+
+def _select(table: str) -> str:
+    said = f"coalesce({_source('text')}, {_source('caption')})"
+    return (
+        f"SELECT 'telegram:' || coalesce({_source('chat.id')}, ''), coalesce({_at()}, 0),"
+        f" {_from_bot()}, {text(said)}, {_projection('transcriptMessageId')},"
+        f" coalesce({_projection('finalPart')}, 1) FROM {table}"
+    )
 
 
 def _time(db: apsw.Connection) -> str:

@@ -31,11 +31,10 @@ class Wait(NamedTuple):
 
 
 def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) -> None:
-    """Name the chats that are not known, and close the turns that need no answer any more."""
+    """Close the turns that need no answer any more, and keep no more text than is shown."""
     ledger = Ledger(agent, [], visit.now_ms)
     for turn in [*agent.turns.values(), *agent.dropped]:
         session = None if turn.dropped_ms else reading.sessions.get(turn.session)
-        turn.chat = turn.chat or (record.asker(turn) if record else "")
         turn.chat = turn.chat or (session.chat if session and reading.current else "")
         turn.text, turn.failure = excerpt(turn.text), excerpt(turn.failure, 300)
         if record and record.was_stopped(turn):
@@ -43,7 +42,7 @@ def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) 
             agent.dropped = [other for other in agent.dropped if other is not turn]
         elif reading.current and not turn.dropped_ms and _is_over(visit, turn, session):
             ledger.drop(turn)
-        if record and not turn.looked_ms + 60_000 > visit.now_ms:
+        if record and turn.looked_ms + 60_000 < visit.now_ms:
             turn.looked_ms = visit.now_ms
     kept = [turn for turn in agent.dropped if visit.now_ms - turn.dropped_ms < REMEMBERED_S * 1000]
     agent.dropped = kept[-_MOST_DROPPED:]
@@ -96,7 +95,7 @@ def of_queue(visit: Visit, inbound: list[Inbound]) -> Iterator[Wait]:
         wait = Wait(message.chat, at_ms, at_ms, 1, message.text, "")
         tries = f"{message.attempts} tries, the last with: {error}" if error else ""
         ahead = (turn.progress_ms for turn in turns if _holds_up(turn, message))
-        moved_ms = max(at_ms, *ahead, at_ms)
+        moved_ms = max([at_ms, *ahead])
         if message.status == "failed":
             yield wait._replace(why=f"it is a dead letter: {error or 'no reason is given'}")
         elif error and message.attempts >= _KEEPS_FAILING and visit.past(at_ms, SETTLE_S):

@@ -103,7 +103,8 @@ def _judge_messages(visit: Visit, found: Shared) -> None:
     jobs = {job.id for job in found.job_list}
     sends = [send for send in found.outbound if send.job not in jobs]
     behind = any(doubt.passing and doubt.codes == MESSAGES for doubt in visit.result.doubts)
-    deliveries.judge(visit, sessions, [] if behind else sends, record)
+    all_read = found.layout and not found.errors and all(read.current for _, read in readings)
+    deliveries.judge(visit, sessions, [] if behind else sends, record, all_read=bool(all_read))
 
 
 def _allow_for_a_start(visit: Visit) -> None:

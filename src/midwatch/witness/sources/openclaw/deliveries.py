@@ -4,7 +4,7 @@ OpenClaw gives a reply up after one 5xx, and erases the text and chat from its q
 keeps them only until its next turn. So each reply is followed here until something settles it.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -34,74 +34,81 @@ class Stranded(NamedTuple):
 
 
 def judge(
-    visit: Visit, sessions: dict[str, Session], outbound: list[Outbound], record: Record | None
+    visit: Visit,
+    sessions: dict[str, Session],
+    outbound: list[Outbound],
+    record: Record | None,
+    *,
+    all_read: bool,
 ) -> None:
     """`outbound` holds no send of a job that still exists: those are the job's findings."""
-    memory = visit.memory
+    memory, sends = visit.memory, {send.id: send for send in outbound}
+    unique = {(reply.session, reply.at_ms, reply.id): reply for reply in memory.replies[::-1]}
+    memory.replies = sorted(unique.values(), key=lambda reply: reply.at_ms)
+    traced = traces.take(visit, sessions.values())
+    unclaimed = _Unclaimed(outbound, memory.replies)
+    kept = []
     for reply in memory.replies:
-        if reply.question and record:
-            reply.chat = record.asker(reply.question)
-        reply.question = None
-    memory.replies = list({(r.session, r.at_ms, r.id): r for r in memory.replies[::-1]}.values())
-    memory.replies.sort(key=lambda reply: reply.at_ms)
-    traces.take(visit, sessions.values())
-    sends = {send.id: send for send in outbound}
-    failed = sorted((s for s in outbound if s.status == "failed"), key=lambda send: send.at_ms)
-    stranded, kept, accounted = [], [], set[str]()
-    for reply in memory.replies:
-        settled_ms = _settled_ms(reply, record)
-        if settled_ms is None or settled_ms > reply.at_ms:
-            _claim(reply, failed, outbound, settled_ms)
-        accounted.update(reply.sends)
-        if settled_ms is not None and reply.state not in ("", "delivered"):
-            traces.overrule(visit, reply)
-        if settled_ms is None and visit.now_ms - reply.noticed_ms < REMEMBERED_S * 1000:
+        queued = id(reply) in traced or any(send in sends for send in reply.sends)
+        if all_read and not (queued or reply.lost):  # as a send that succeeded leaves things
+            reply.state, reply.sends = "", []
+        if _is_unsettled(visit, reply, record, unclaimed):
             kept.append(reply)
     memory.replies = kept[-_MOST_REPLIES:]
+    stranded = list(_of_queue(visit, outbound, unclaimed.ids()))
     for reply in kept:
         reply.text = excerpt(reply.text, _TEXT_CHARS)
-        if record and reply.looked_ms + 60_000 < visit.now_ms:
-            reply.looked_ms = visit.now_ms
         if found := _of_reply(visit, reply, [sends[id] for id in reply.sends if id in sends]):
             stranded.append(found)
-    _report(visit, [*stranded, *_of_queue(visit, outbound, accounted)])
+    _report(visit, stranded)
 
 
-def _settled_ms(reply: Reply, record: Record | None) -> int | None:
-    """When it arrived; its own time if it needs no more following; None while it does."""
+class _Unclaimed:
+    """The sends that no session names. A failed one has only its time to go by."""
+
+    def __init__(self, outbound: list[Outbound], replies: list[Reply]) -> None:
+        named = {id for reply in replies for id in reply.sends}
+        self._sends = sorted((s for s in outbound if s.id not in named), key=lambda s: s.at_ms)
+
+    def claim(self, reply: Reply, until_ms: int) -> None:
+        start = bisect_left(self._sends, reply.at_ms, key=lambda send: send.at_ms)
+        for index in range(start, bisect_right(self._sends, until_ms, key=lambda s: s.at_ms)):
+            if self._sends[index].chat in (reply.chat, ""):
+                reply.sends = [self._sends.pop(index).id]
+                return
+
+    def ids(self) -> set[str]:
+        return {send.id for send in self._sends}
+
+
+def _is_unsettled(visit: Visit, reply: Reply, record: Record | None, sends: _Unclaimed) -> bool:
     if record and (receipt := record.receipt(reply)):
-        return receipt.at_ms
-    if reply.state:
-        return reply.at_ms if reply.state == "delivered" else None
-    if record is None or reply.sends:
-        return None
-    covered = reply.expects_receipt and (reply.looked_ms or record.would_hold(reply))
-    return None if covered and not record.anything_sent(reply) else reply.at_ms
-
-
-def _claim(
-    reply: Reply, failed: list[Outbound], every: list[Outbound], until_ms: int | None
-) -> None:
-    """Find its send, where its session no longer says. A failed one has only its time to go by."""
-    if reply.sends or not every:
-        return
-    end_ms = until_ms or reply.at_ms + _RETRYING_MS
-    start = bisect_right(failed, reply.at_ms - 1, key=lambda send: send.at_ms)
-    waiting = (send for send in every if send.chat == reply.chat)
-    near = (s for s in (*waiting, *failed[start : start + 1]) if reply.at_ms <= s.at_ms <= end_ms)
-    if send := next(near, None):
-        reply.sends = [send.id]
-        if send in failed:
-            failed.remove(send)
+        if not reply.sends:  # it may have failed first, and have been sent again by hand
+            sends.claim(reply, min(receipt.at_ms, reply.at_ms + _RETRYING_MS))
+        if reply.state not in ("", "delivered"):
+            traces.overrule(visit, reply)
+        return False
+    if record:
+        covered = reply.looked_ms or record.would_hold(reply)
+        reply.expects_receipt &= bool(covered) and not record.anything_sent(reply)
+        if reply.looked_ms + 60_000 < visit.now_ms:  # not on every run, or memory would change
+            reply.looked_ms = visit.now_ms
+    if reply.state == "delivered" or not (reply.state or reply.sends or reply.expects_receipt):
+        return False
+    if not reply.sends:
+        sends.claim(reply, reply.at_ms + _RETRYING_MS)
+    return visit.now_ms - reply.noticed_ms < REMEMBERED_S * 1000
 
 
 def _of_reply(visit: Visit, reply: Reply, sends: list[Outbound]) -> Stranded | None:
     found = Stranded(reply.chat or reply.session, reply.at_ms, reply.text, "")
     error = next((f": {excerpt(send.error)}" for send in sends if send.error), "")
     if any(send.status == "failed" for send in sends):
+        reply.lost = True
         return found._replace(why=f"its send failed, and OpenClaw will not try again{error}")
     failing = reply.state in traces.GIVEN_UP or any(send.tries >= _KEEPS_FAILING for send in sends)
-    if failing and visit.past(reply.at_ms, SETTLE_S):
+    if (failing or reply.lost) and visit.past(reply.at_ms, SETTLE_S):
+        reply.lost = not sends
         return found._replace(why=f"OpenClaw could not confirm its send{error}")
     if (reply.state or reply.looked_ms) and visit.past(reply.at_ms, visit.within_s):
         why = f"it is still waiting to be sent{error}" if reply.state or sends else ""
@@ -109,11 +116,11 @@ def _of_reply(visit: Visit, reply: Reply, sends: list[Outbound]) -> Stranded | N
     return None
 
 
-def _of_queue(visit: Visit, outbound: list[Outbound], accounted: set[str]) -> Iterator[Stranded]:
+def _of_queue(visit: Visit, outbound: list[Outbound], unclaimed: set[str]) -> Iterator[Stranded]:
     """Sends that belong to no reply that we know: the agent's own, or one long overwritten."""
     memory, remembered = visit.memory, {}
     newest_ms = memory.failed_ms
-    for send in (send for send in outbound if send.id not in accounted):
+    for send in (send for send in outbound if send.id in unclaimed):
         chat = send.chat or f"a chat of {visit.home}"
         error = f": {excerpt(send.error)}" if send.error else ""
         found = Stranded(chat, send.at_ms, excerpt(send.text, _TEXT_CHARS), "")

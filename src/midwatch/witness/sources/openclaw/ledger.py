@@ -3,7 +3,7 @@
 import re
 
 from midwatch.homes.openclaw.events import Event
-from midwatch.witness.sources.openclaw.memory import Agent, Reply, Turn
+from midwatch.witness.sources.openclaw.memory import ABORTED, Agent, Reply, Turn
 
 _JOB_SESSION = re.compile(r"agent:[^:]+:cron:([^:]+)")
 _MOST_JOBS = 200
@@ -25,7 +25,7 @@ class Ledger:
 
     def _ask(self, event: Event, turn: Turn | None) -> None:
         # An unknown chat may be the same one, and in doubt we do not accuse.
-        if turn and (turn.chat == event.chat or not ((turn.chat and event.chat) or turn.failure)):
+        if turn and (turn.chat == event.chat or not (turn.chat and event.chat)):
             turn.chat = event.chat
             turn.progress_ms = max(turn.progress_ms, event.at_ms)
             turn.count, turn.failure, turn.told = turn.count + 1, "", False
@@ -50,7 +50,7 @@ class Ledger:
                 if turn.told:
                     self._finish(turn, event)
             case "aborted":
-                turn.failure = "its turn was aborted"
+                turn.failure = ABORTED
             case "reply":
                 self._reply(turn, event)
                 self._finish(turn, event)
@@ -71,7 +71,7 @@ class Ledger:
         if turn.told and not turn.failure:
             return
         turn.dropped_ms = self._now_ms
-        earlier = [old for old in self._agent.dropped if turn.chat and old.chat == turn.chat]
+        earlier = [old for old in self._agent.dropped if old.chat == turn.chat and turn.chat]
         for old in earlier:
             turn.count += old.count if old.asked_ms != turn.asked_ms else 0
             turn.asked_ms = min(turn.asked_ms, old.asked_ms)
@@ -83,17 +83,16 @@ class Ledger:
         agent = self._agent
         del agent.turns[turn.session]
         turn.progress_ms, agent.finished = event.at_ms, turn
-        if agent.dropped and turn.chat:
-            agent.dropped = [
-                old for old in agent.dropped if old.chat != turn.chat or old.asked_ms > event.at_ms
-            ]
+        agent.dropped = [
+            old for old in agent.dropped if old.chat != turn.chat or old.asked_ms > event.at_ms
+        ]
 
     def _reply(self, turn: Turn, event: Event) -> None:
         earlier = self._latest.get(turn.chat)
         if earlier and turn.chat and earlier.at_ms < event.at_ms:
             earlier.next_ms = earlier.next_ms or event.at_ms
         reply = Reply(turn.chat, turn.session, event.text, turn.asked_ms, event.at_ms, self._now_ms)
-        reply.id, reply.question = event.id, None if turn.chat else turn
+        reply.id = event.id
         # After the agent's own send, its final text may be private. Text that we could not read
         # may be a token of silence.
         reply.expects_receipt = bool(event.text) and not turn.told

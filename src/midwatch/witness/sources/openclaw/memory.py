@@ -7,6 +7,7 @@ from midwatch.witness.sources import liveness, storage
 
 REMEMBERED_S = 7 * 86_400  # for how long a loss is reported once OpenClaw has no trace of it
 SETTLE_S = 30  # OpenClaw's own retries come sooner, and a send in flight already says `unknown`
+ABORTED = "its turn was aborted"
 
 
 class Turn(Struct, omit_defaults=True):
@@ -40,7 +41,7 @@ class Reply(Struct, omit_defaults=True):
     state: str = ""  # the worst that its session has said of it
     sends: list[str] = []  # its ids in the outbound queue
     looked_ms: int = 0  # up to when its receipt has been looked for
-    question: Turn | None = None  # kept only while its chat is not known
+    lost: bool = False  # OpenClaw has given it up
 
 
 class Agent(Struct, omit_defaults=True):

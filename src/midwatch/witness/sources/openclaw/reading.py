@@ -12,7 +12,7 @@ from midwatch.homes.openclaw.sessions import Session
 from midwatch.homes.openclaw.tables import UnknownLayout
 from midwatch.homes.openclaw.transcripts import Place
 from midwatch.witness.results import Doubt
-from midwatch.witness.sources.openclaw import losses
+from midwatch.witness.sources.openclaw import losses, telegram
 from midwatch.witness.sources.openclaw.ledger import Ledger
 from midwatch.witness.sources.openclaw.memory import Agent
 from midwatch.witness.sources.openclaw.shared import Shared
@@ -92,6 +92,8 @@ def _read_events(visit: Visit, path: Path, agent: Agent, ledger: Ledger, rowid: 
 
 
 def _enter(visit: Visit, path: Path, ledger: Ledger, events: list[Event]) -> None:
+    if visit.memory.seen:
+        telegram.name_askers(visit, events)
     for event in events:
         ledger.enter(event)
         if event.kind == "unreadable":
@@ -113,7 +115,7 @@ def _read_tails(visit: Visit, path: Path, agent: Agent, ledger: Ledger, rowid: i
 
 
 def _read_sessions(visit: Visit, path: Path, agent: Agent) -> dict[str, Session] | None:
-    waiting = {reply.session for reply in visit.memory.replies if reply.looked_ms or not reply.chat}
+    waiting = {reply.session for reply in visit.memory.replies if reply.state}
     keys = [*agent.turns, *waiting]
 
     def changed(db: apsw.Connection) -> tuple[list[Session], int, sessions.Sweep]:

@@ -5,8 +5,9 @@ from bisect import bisect_left
 from collections import defaultdict
 
 from midwatch.homes.openclaw import queues
+from midwatch.homes.openclaw.events import Event
 from midwatch.homes.openclaw.queues import Cached
-from midwatch.witness.sources.openclaw.memory import Reply, Turn
+from midwatch.witness.sources.openclaw.memory import ABORTED, Reply, Turn
 from midwatch.witness.sources.openclaw.shared import Shared
 from midwatch.witness.sources.openclaw.visit import MESSAGES, Visit
 
@@ -21,27 +22,18 @@ class Record:
     def __init__(self, cache: queues.Cache) -> None:
         self._whole_since_ms = cache.whole_since_ms
         self._sent: dict[str, list[Cached]] = defaultdict(list)
-        self._received: list[Cached] = []
+        self._stops: list[Cached] = []
         self._by_id = {m.reply_id: m for m in cache.messages if m.reply_id and m.last_part}
         for message in sorted(cache.messages, key=_time):
-            (self._sent[message.chat] if message.from_bot else self._received).append(message)
-        self._stops = [message for message in self._received if _STOP.match(message.text)]
-
-    def asker(self, turn: Turn) -> str:
-        """A long message's row is compressed, and with it the name of its chat."""
-        start = bisect_left(self._received, turn.sent_ms - _SLACK_MS, key=_time)
-        end = bisect_left(self._received, turn.asked_ms + 1_000, key=_time)
-        same = (m for m in self._received[start:end][::-1] if m.text and m.text[:80] in turn.text)
-        return next((message.chat for message in same), "")
+            if message.from_bot:
+                self._sent[message.chat].append(message)
+            elif _STOP.match(message.text):
+                self._stops.append(message)
 
     def was_stopped(self, turn: Turn) -> bool:
-        """By its sender; or, in a session that chats share, by anyone while it was under way."""
-        return any(
-            stop.at_ms >= turn.asked_ms
-            and (stop.chat == turn.chat or stop.at_ms < turn.progress_ms + _SENDING_MS)
-            and (stop.chat == turn.chat or turn.failure == "its turn was aborted")
-            for stop in self._stops
-        )
+        """By its sender; or by anyone, where chats share a session and the turn was aborted."""
+        later = (stop for stop in self._stops if stop.at_ms >= turn.asked_ms)
+        return any(stop.chat == turn.chat or turn.failure == ABORTED for stop in later)
 
     def would_hold(self, reply: Reply) -> bool:
         """In a group, a final text need not be meant for sending."""
@@ -68,17 +60,26 @@ class Record:
         return sent[bisect_left(sent, reply.asked_ms - 1_000, key=_time) :]
 
 
+def name_askers(visit: Visit, events: list[Event]) -> None:
+    """A long message's row is compressed, and with it the name of its chat."""
+    if not (asks := [event for event in events if event.kind == "ask" and not event.chat]):
+        return
+    span = min(ask.sent_ms for ask in asks) - _SLACK_MS, max(ask.at_ms for ask in asks) + 1_000
+    cached = visit.read(visit.shared, visit.memory.scan, lambda db: queues.between(db, *span))
+    received = sorted((m for m in cached or [] if m.text and not m.from_bot), key=_time)
+    for ask in asks:
+        start = bisect_left(received, ask.sent_ms - _SLACK_MS, key=_time)
+        end = bisect_left(received, ask.at_ms + 1_000, key=_time)
+        same = [message for message in received[start:end] if message.text[:80] in ask.text]
+        ask.chat = min(same, key=lambda m: abs(m.at_ms - ask.sent_ms)).chat if same else ""
+
+
 def consult(visit: Visit, shared: Shared) -> Record | None:
     """None where the cache could not be read. It is not opened while nothing is unsettled."""
     memory = visit.memory
     turns = [t for agent in memory.agents.values() for t in (*agent.turns.values(), *agent.dropped)]
-    since = [
-        *(
-            r.looked_ms or (r.question.sent_ms if r.question else r.asked_ms)
-            for r in memory.replies
-        ),
-        *(turn.looked_ms or turn.sent_ms for turn in turns),
-    ]
+    since = [reply.looked_ms or reply.asked_ms for reply in memory.replies]
+    since += [turn.looked_ms or turn.asked_ms for turn in turns]
     if not since or not shared.layout:
         return None if since else Record(queues.Cache([], None, 0))
     cache = visit.read(

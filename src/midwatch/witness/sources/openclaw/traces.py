@@ -14,7 +14,9 @@ _AFTER_REPLY_MS = 600_000  # a compaction can come between a reply and its send
 _MOST_OVERRULED = 200
 
 
-def take(visit: Visit, sessions: Iterable[Session]) -> None:
+def take(visit: Visit, sessions: Iterable[Session]) -> set[int]:
+    """Returns the `id` of each reply that a session still speaks of."""
+    traced = set()
     by_session = defaultdict(list)
     for reply in visit.memory.replies:
         by_session[reply.session].append(reply)
@@ -28,6 +30,8 @@ def take(visit: Visit, sessions: Iterable[Session]) -> None:
                 by_session[session.key].append(found)
                 visit.memory.replies.append(found)
             _take(visit, found, trace)
+            traced.add(id(found))
+    return traced
 
 
 def overrule(visit: Visit, reply: Reply) -> None:
