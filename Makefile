@@ -12,7 +12,7 @@ test: .venv/dev.ok
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-peers: .venv/dev.ok .peers/hermes/ok
-	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py $(ARGS)
+	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .
@@ -23,6 +23,7 @@ lint: .venv/dev.ok
 bench: .venv/dev.ok
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/witness_home.py
 
 .venv/pip.ok:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midwatch needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'

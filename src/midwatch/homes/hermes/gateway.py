@@ -45,6 +45,7 @@ class Route(NamedTuple):
     key: str
     session: str
     used_ms: int | None  # None if nothing has happened in it
+    opened_ms: int | None  # None if the chat has since moved on from the session it began with
 
 
 def read_gateway(home: Path) -> Gateway:
@@ -121,5 +122,8 @@ def read_routes(home: Path) -> list[Route]:
             made_ms, used_ms = (instant_ms(entry.get(at)) for at in ("created_at", "updated_at"))
             unused = made_ms is not None and used_ms is not None and used_ms - made_ms < 100
             unused = unused and not entry.get("last_prompt_tokens")
-            routes.append(Route(key, text(entry["session_id"]), None if unused else used_ms or 0))
+            session, made = text(entry["session_id"]), files.moment(entry.get("created_at"))
+            original = made is not None and session.startswith(f"{made:%Y%m%d_%H%M%S}_")
+            used_ms = None if unused else used_ms or 0
+            routes.append(Route(key, session, used_ms, made_ms if original else None))
     return routes

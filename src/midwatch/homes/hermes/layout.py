@@ -25,6 +25,7 @@ _WANTED: dict[str, dict[str, str | None]] = {
         "chat_id": "NULL",
         "user_id": "NULL",
         "parent_session_id": "NULL",
+        "started_at": "NULL",
         "ended_at": "NULL",
         "end_reason": "NULL",
     },

@@ -98,9 +98,12 @@ def session_of(db: apsw.Connection, layout: Layout, message_id: int) -> str | No
     return text(found[0][0]) if found else None
 
 
-def absent(db: apsw.Connection, layout: Layout, sessions: list[str]) -> set[str]:
-    sql = f"SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM {layout.sessions})"
-    return {session for (session,) in rows(db, sql, json.dumps(sessions))}
+def started_ms(db: apsw.Connection, layout: Layout, sessions: list[str]) -> dict[str, int | None]:
+    """When each one's row was made. Those that have none are left out."""
+    sql = (
+        f"SELECT id, started_at FROM {layout.sessions} WHERE id IN (SELECT value FROM json_each(?))"
+    )
+    return {text(name): instant_ms(at) for name, at in rows(db, sql, json.dumps(sessions))}
 
 
 def sources(db: apsw.Connection, layout: Layout, after: int) -> tuple[int, list[str]]:

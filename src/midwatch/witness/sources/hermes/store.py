@@ -147,19 +147,34 @@ def _judge_unknown(path: Path, layout: Layout, store: Store, result: Result) -> 
 def _judge_beginning(path: Path, layout: Layout, head: transcript.Head, result: Result) -> None:
     """Hermes starts afresh on an emptied file, and says nothing. Sessions that were deleted on
     purpose are missing too, but then the first message ever stored is gone or older than they."""
-    if head.issued and head.born_ms is None:
+    if (head.issued and head.born_ms is None) or not (routes := _used_routes(path.parent, result)):
         return
-    earlier = [
-        route.session
-        for route in _used_routes(path.parent, result)
-        if head.born_ms is None or (route.used_ms and route.used_ms < head.born_ms)
-    ]
-    if earlier and (lost := sqlite.read(path, lambda db: transcript.absent(db, layout, earlier))):
-        evidence = (
-            f"it was begun afresh, and lacks {len(lost)} of the sessions in sessions.json, "
-            f"such as {min(lost)}"
-        )
+
+    def lost(db: apsw.Connection) -> list[str]:
+        started = transcript.started_ms(db, layout, [route.session for route in routes])
+        first = transcript.session_of(db, layout, 1)
+        absent = [route for route in routes if route.session not in started]
+        return [
+            *(r.session for r in absent if not head.born_ms or 0 < (r.used_ms or 0) < head.born_ms),
+            *(
+                r.session
+                for r in routes
+                if r.session == first and _made_again(r, started.get(first))
+            ),
+        ]
+
+    if sessions := sqlite.read(path, lost):
+        evidence = f"sessions.json shows that session {min(sessions)} is older than the whole store"
         result.findings.append(_begun_afresh(path, evidence, event=bool(head.issued)))
+
+
+def _made_again(route: Route, started_ms: int | None) -> bool:
+    """A session's row is made as it opens, unless the row was lost and the chat went on. A gap of
+    whole quarter hours may be only the difference between Hermes's time zone and ours."""
+    if route.opened_ms is None or started_ms is None:
+        return False
+    gap_s = (started_ms - route.opened_ms) / 1000
+    return gap_s > 0 and (gap_s > 86_400 or 5 < gap_s % 900 < 899)
 
 
 def _judge_set_aside(path: Path, store: Store, result: Result) -> None:
