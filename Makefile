@@ -23,6 +23,7 @@ lint: .venv/dev.ok
 bench: .venv/dev.ok
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/witness.py
 	$(BIN)/python benchmarks/witness_home.py
 
 .venv/pip.ok:

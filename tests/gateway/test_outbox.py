@@ -6,6 +6,7 @@ import pytest
 
 from midwatch.core.work import Delivered, Part, Undelivered
 from midwatch.outbox.outbox import Outbox
+from midwatch.outbox.replies import Replies
 from tests.store.conftest import Site
 
 
@@ -45,7 +46,7 @@ async def test_a_repeat_is_marked_only_where_it_cannot_be_ruled_out(
     tmp_path, clock, arrives, resolution, shown, receipt
 ):
     site, platform = Site(tmp_path, None, clock), Platform(arrives, resolution)
-    outbox = Outbox(await site.open(), {"tg": platform}, "mark", clock)
+    outbox = Outbox(Replies(await site.open()), {"tg": platform}, "mark", clock)
     running = asyncio.create_task(outbox.run())
     message_id = await site.accept("hi", "tg:1", "tg", origin="post", parts=(Part("hi"),))
     outbox.drain()

@@ -168,9 +168,9 @@ async def test_logs_are_json_lines_without_secrets_even_from_the_agent(gateway):
 async def test_a_store_that_hangs_cannot_keep_a_stopped_gateway_alive(gateway, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import threading\n"
-        "from midwatch.server import process\n"
+        "from midwatch.server import lifetime\n"
         "from midwatch.store import store\n"
-        "process._CLOSE_WITHIN_S = 0.5\n"
+        "lifetime._CLOSE_WITHIN_S = 0.5\n"
         "store.Store._close = lambda self: threading.Event().wait()\n"
     )
     gateway.configure('drain = "0s"\n[agent]\nkind = "echo"')

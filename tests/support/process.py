@@ -5,9 +5,11 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 import aiohttp
+import psutil
 
 from tests.support.rig import HEAD, OPERATOR
 
@@ -42,6 +44,7 @@ class GatewayProcess:
         self.folder = folder
         self.process = None
         self.lines = []
+        self.witnesses = []
         self._logged = asyncio.Condition()
 
     def configure(self, toml, agent_source=None):
@@ -51,7 +54,7 @@ class GatewayProcess:
         (self.folder / "gateway.toml").write_text(HEAD + toml)
         return self
 
-    async def start(self, *args, env=None):
+    async def start(self, *args, env=None, name="gateway"):
         self.process = await asyncio.create_subprocess_exec(
             *COMMAND,
             *(args or ["gateway"]),
@@ -63,7 +66,9 @@ class GatewayProcess:
         )
         since = len(self.lines)
         self._reading = asyncio.create_task(self._read(self.process.stdout))
-        self.url = json.loads(await self.logged("gateway.listening", since=since))["url"]
+        self.url = json.loads(await self.logged(f"{name}.listening", since=since))["url"]
+        children = psutil.Process(self.process.pid).children() if "up" in args else []
+        self.witnesses += [child for child in children if "witness" in child.cmdline()]
         return self
 
     async def _read(self, output):
@@ -89,6 +94,9 @@ class GatewayProcess:
     async def end(self, sig=signal.SIGKILL):
         if self.process and self.process.returncode is None:
             self.process.send_signal(sig)
+        for witness in self.witnesses if sig == signal.SIGKILL else ():
+            with suppress(psutil.NoSuchProcess):  # it is meant to outlive a killed gateway
+                witness.kill()
         return await self.exit_code() if self.process else None
 
     async def exit_code(self):

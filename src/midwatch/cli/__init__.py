@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
-from midwatch.cli import chat, journal, messages, running, status
+from midwatch.cli import chat, check, journal, messages, roles, running, service, status, witness
 from midwatch.cli.output import print_json
 from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import harmless
@@ -19,10 +19,13 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for command in (running.init, running.up, running.gateway, chat.chat, status.status):
+for command in (check.check, running.init, running.up, running.gateway, chat.chat, status.status):
     app.command(command)
 app.command(messages.app)
 app.command(journal.app)
+app.command(witness.app)
+app.command(roles.roles)
+app.command(service.service)
 
 
 def main() -> NoReturn:

@@ -13,7 +13,10 @@ from midwatch.core.logs import harmless
 
 ConfigFile = Annotated[Path, Parameter(name=["--config", "-c"], help="The gateway's config file.")]
 Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSON value.")]
+WitnessFile = Annotated[Path, Parameter(name=["--config", "-c"], help="The witness's config file.")]
 DEFAULT_CONFIG = Path("gateway.toml")
+WITNESS_CONFIG = Path("witness.toml")
+EXIT_CODES = {"ok": 0, "failing": 1, "unknown": 3}
 
 
 def print_json(value: object) -> None:

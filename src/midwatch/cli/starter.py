@@ -60,10 +60,14 @@ def agent_table(agent: str, model: str | None) -> dict[str, str]:
 
 def write(path: Path, agent: dict[str, str]) -> None:
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in agent.items())
+    create(path, _TEMPLATE.format(agent="\n".join(lines)))
+
+
+def create(path: Path, text: str, mode: int = 0o666) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(_TEMPLATE.format(agent="\n".join(lines)))
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text.encode())
     except FileExistsError:
         raise ConfigError(f"{path} already exists. Edit it, or name another with -c.") from None
     except OSError as error:

@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
+from midwatch.cli.output import DEFAULT_CONFIG, EXIT_CODES, ConfigFile, Json, print_json, say
 from midwatch.core.clock import spoken
 from midwatch.core.errors import NotFound, StoreUnusable, Unavailable
 from midwatch.core.work import Problem
 
 if TYPE_CHECKING:
     from midwatch.gateway.health import Status
-
-_EXIT_CODES = {"ok": 0, "failing": 1, "unknown": 3}
 
 
 def status(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
@@ -27,7 +25,7 @@ def status(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
         print_json({"verdict": verdict, **msgspec.structs.asdict(found)})
     else:
         _render(verdict, found)
-    return _EXIT_CODES[verdict]
+    return EXIT_CODES[verdict]
 
 
 async def _status(config: Path) -> "Status":

@@ -139,6 +139,10 @@ def _suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}" if choices else "Remove it."
 
 
+def variables_in(value: str) -> list[str]:
+    return [name for escaped, name in _VARIABLE.findall(value) if not escaped]
+
+
 def _expand(value: object) -> object:
     """Replace ${NAME} from the environment. $${NAME} stands for itself."""
 

@@ -2,35 +2,47 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from midwatch.core.clock import Clock
 from midwatch.core.errors import describe
 from midwatch.core.protocols import Sender
 from midwatch.core.secrets import recordable
 from midwatch.core.work import Delivered, Send, SendResult, Undelivered
-from midwatch.store.journal import Entry
-from midwatch.store.store import Store
+from midwatch.store.sends import SendLease
 
 SLOTS_PER_CHANNEL = 16
 _LOOK_AGAIN_S = 5
 _WORTH_STAYING_S = 2  # when draining, a part that falls due this soon is still sent
 
 
+class Ledger(Protocol):
+    """Where the parts are kept: the gateway's replies, or the witness's pages."""
+
+    def on_work(self, wake: Callable[[], None]) -> None:
+        """Call `wake` whenever there may be something new to lease."""
+
+    async def lease(self, free: Mapping[str, int]) -> SendLease:
+        """Record that these are being sent, up to so many for each sender."""
+
+    async def settle(self, send: Send, result: SendResult) -> None: ...
+
+
 class Outbox:
-    """The only layer that retries a send. Every wait is in the store, and so outlasts a restart."""
+    """The only layer that retries a send. Every wait is in the ledger, and outlasts a restart."""
 
     def __init__(
-        self, store: Store, senders: Mapping[str, Sender], repeat_mark: str, clock: Clock
+        self, ledger: Ledger, senders: Mapping[str, Sender], repeat_mark: str, clock: Clock
     ) -> None:
-        self._store = store
+        self._ledger = ledger
         self._senders = senders
         self._repeat_mark = repeat_mark
         self._clock = clock
         self._busy: Counter[str] = Counter()
         self._wake = asyncio.Event()
         self._draining = False
-        store.feed.listen(self._notice)
+        ledger.on_work(self._wake.set)
 
     def drain(self) -> None:
         """Make `run` return once nothing more can be sent soon."""
@@ -42,7 +54,7 @@ class Outbox:
             while self._senders:
                 last_look = self._draining and not self._busy.total()
                 free = {name: SLOTS_PER_CHANNEL - self._busy[name] for name in self._senders}
-                lease = await self._store.persist(self._store.lease_sends, free)
+                lease = await self._ledger.lease(free)
                 for send in lease.sends:
                     self._busy[send.address.channel] += 1
                     tasks.create_task(self._deliver(send))
@@ -51,10 +63,6 @@ class Outbox:
                     return
                 await self._clock.wait(self._wake, min(wait_s, _LOOK_AGAIN_S))
 
-    def _notice(self, entries: Sequence[Entry]) -> None:
-        if self._senders and any(e.event in ("send.pending", "send.dead") for e in entries):
-            self._wake.set()
-
     async def _deliver(self, send: Send) -> None:
         try:
             result = await self._try(send, self._senders[send.address.channel])
@@ -62,7 +70,7 @@ class Outbox:
             result = Undelivered("unknown", describe(error))
         if isinstance(result, Undelivered):
             result = Undelivered(result.kind, recordable(result.error), result.wait_s)
-        await self._store.persist(self._store.settle_sends, [(send, result)])
+        await self._ledger.settle(send, result)
         self._busy[send.address.channel] -= 1
         self._wake.set()
 

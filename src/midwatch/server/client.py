@@ -1,4 +1,4 @@
-"""How a command reaches the gateway that owns a state folder."""
+"""How a command reaches the process that owns a state folder."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -15,8 +15,7 @@ from midwatch.core.errors import (
     Unavailable,
     describe,
 )
-from midwatch.server.place import Place, Scope
-from midwatch.store.lock import FolderLock
+from midwatch.server.place import Home, Scope
 
 T = TypeVar("T")
 
@@ -25,23 +24,23 @@ _ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict, 503: Un
 
 
 class Client:
-    def __init__(self, place: Place, scope: Scope) -> None:
+    def __init__(self, place: Home, scope: Scope) -> None:
         self._place = place
         self._scope: Scope = scope
 
     def is_running(self) -> bool:
-        return FolderLock(self._place.state).is_held()
+        return self._place.lock().is_held()
 
     def _url(self) -> str:
-        """A dead gateway's address may be anyone's by now, and must not be sent a token."""
+        """A dead process's address may be anyone's by now, and must not be sent a token."""
         if not self.is_running():
-            raise Unavailable("the gateway is not running")
+            raise Unavailable(f"the {self._place.process} is not running")
         try:
             return self._place.address_file.read_text("utf-8").strip()
         except FileNotFoundError:
             raise Unavailable(
-                f"{self._place.state} is in use by a gateway that is still starting, or by a "
-                "program that embeds one and has no HTTP API"
+                f"{self._place.state} is in use by a {self._place.process} that is still starting, "
+                "or by a program that embeds one and has no HTTP API"
             ) from None
 
     async def request(
@@ -64,6 +63,7 @@ class Client:
             error = msgspec.json.decode(answer, type=dict[str, str])["error"]
         except (*http.FAILURES, msgspec.DecodeError) as failure:
             raise Unavailable(
-                f"the gateway is running, but gave no answer at {url} ({describe(failure)})"
+                f"the {self._place.process} is running, but gave no answer at {url} "
+                f"({describe(failure)})"
             ) from None
         raise _ERRORS.get(response.status, InvalidInput)(error)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from msgspec import Struct, field
 
@@ -16,25 +16,14 @@ from midwatch.core.rules import Lanes, Notices, Rules, TurnRules
 from midwatch.core.toml import read_toml
 from midwatch.core.work import LOCAL
 from midwatch.server.place import Place
-
-
-class Endpoint(NamedTuple):
-    host: str
-    port: int
-
-
-def _endpoint(value: object) -> Endpoint:
-    found = isinstance(value, str) and re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):(\d+)", value.strip())
-    if not found or int(found[2]) > 65_535:
-        raise ValueError('must be HOST:PORT in quotes, such as "127.0.0.1:8700"')
-    return Endpoint(found[1].strip("[]"), int(found[2]))
+from midwatch.server.sockets import Endpoint, endpoint
 
 
 class Process(Place, frozen=True, kw_only=True):
     """The keys at the top of the file."""
 
-    listen: Annotated[Endpoint, _endpoint] | None = Endpoint("127.0.0.1", 8700)
-    hooks_listen: Annotated[Endpoint, _endpoint] | None = None
+    listen: Annotated[Endpoint, endpoint] | None = Endpoint("127.0.0.1", 8700)
+    hooks_listen: Annotated[Endpoint, endpoint] | None = None
     hosts: Annotated[tuple[str, ...], config.strings] = ()
     # A stored message is also what recognises its repeats, which platforms send for up to 75 h.
     retention_s: Annotated[float, config.duration("4d")] = field(
@@ -76,6 +65,12 @@ def load(path: Path, agent: AgentSettings | None = None) -> Config:
             table.fail("hooks_listen", f'missing, and channels.{name} needs it. Try "0.0.0.0:8702"')
     rules = Rules(turns=file.turns, lanes=file.lanes, notices=file.notices)
     return Config(file=path, process=file, rules=rules, agent=agent, channels=channels)
+
+
+def outline(path: Path) -> Process:
+    """Only where it keeps its state and listens, which needs none of its secrets."""
+    table = Table({"state": Place().state.name} | read_toml(path), path)
+    return table.only("state", "listen").parse(Process)
 
 
 def parse_agent(values: dict[str, str], path: Path) -> AgentSettings:

@@ -11,7 +11,6 @@ from midwatch.core.rules import Rules
 from midwatch.core.types import Message
 from midwatch.server.client import Client
 from midwatch.server.place import locate
-from midwatch.store.lock import FolderLock
 from midwatch.store.store import Store
 
 
@@ -20,7 +19,7 @@ async def change(
 ) -> tuple[bool, list[Message | MidwatchError]]:
     """Returns whether the gateway is running, and what became of each message."""
     place = locate(config)
-    if FolderLock(place.state).is_held():
+    if place.lock().is_held():
         client = Client(locate(config, "operator"), "operator")
 
         async def remotely(message: str) -> Message:

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import ipaddress
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import urlsplit
 
 import msgspec
@@ -73,14 +73,28 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return response
 
 
-def access(
+def application(
+    routes: Sequence[tuple[str, str, Scope | None, Handler]],
+    hosts: Hosts,
+    tokens: Mapping[Scope, str],
+) -> web.Application:
+    """Each route is its method, its path, the scope that it needs, and its handler."""
+    access = _access(hosts, tokens, {handler: scope for _, _, scope, handler in routes})
+    app = web.Application(
+        middlewares=[explain_errors, access], client_max_size=limits.REQUEST_BYTES
+    )
+    app.add_routes(web.route(method, path, handler) for method, path, _, handler in routes)
+    return app
+
+
+def _access(
     hosts: Hosts, tokens: Mapping[Scope, str], needs: Mapping[Handler, Scope | None]
 ) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
         if not hosts.knows(host):
-            return refuse(403, "unknown Host. If it is a name for this gateway, add it to `hosts`")
+            return refuse(403, "unknown Host. If it is a name for this server, add it to `hosts`")
         if origin is not None and origin.lower().partition("://")[2] != host.lower():
             return refuse(403, "requests from another web origin are refused")
         if request.match_info.http_exception or not (need := needs[request.match_info.handler]):

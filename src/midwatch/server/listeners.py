@@ -1,21 +1,18 @@
 """The two sockets: the API, and the one that platforms call, which serves nothing else."""
 
 import asyncio
-import ipaddress
 import logging
-import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from midwatch.core.errors import ConfigError
 from midwatch.core.files import write_private
 from midwatch.core.logs import log
 from midwatch.core.secrets import Secret
-from midwatch.server import api, guard
-from midwatch.server.config import Config, Endpoint
+from midwatch.server import api, guard, sockets
+from midwatch.server.config import Config
 from midwatch.server.parts import Parts
 from midwatch.server.place import TOKEN_KEYS, Scope
 
@@ -31,7 +28,7 @@ class Listeners:
         self._api = self._bind("listen", process.listen, stack)
         self._hooks = self._bind("hooks_listen", process.hooks_listen, stack)
         self.tokens: dict[Scope, Secret] = {}
-        self.url = _url(self._api) if self._api else None
+        self.url = sockets.url_of(self._api) if self._api else None
         process.address_file.unlink(missing_ok=True)
         if self.url:
             self.tokens = {scope: process.token(scope, generate=True) for scope in TOKEN_KEYS}
@@ -44,48 +41,29 @@ class Listeners:
         with ExitStack() as stack:
             yield await asyncio.to_thread(cls, config, stack)
 
-    def _bind(self, key: str, endpoint: Endpoint | None, stack: ExitStack) -> socket.socket | None:
+    def _bind(
+        self, key: str, endpoint: sockets.Endpoint | None, stack: ExitStack
+    ) -> socket.socket | None:
         if endpoint is None:
             return None
-        family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-        try:
-            return stack.enter_context(socket.create_server(endpoint, family=family))
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise ConfigError(
-                f"{self._config.file}: {key}: cannot listen on {endpoint.host}:{endpoint.port} "
-                f"({cause}). Stop whatever uses it, or choose another address."
-            ) from None
+        return stack.enter_context(sockets.bind(endpoint, self._config.file, key))
 
     @asynccontextmanager
     async def serve(self, parts: Parts) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             if self._api:
-                await _serve(self._api_app(self._api, parts), self._api, stack)
+                await sockets.serve(self._api_app(self._api, parts), self._api, stack)
             if self._hooks:
-                await _serve(api.hooks_app(parts), self._hooks, stack)
+                await sockets.serve(api.hooks_app(parts), self._hooks, stack)
             yield
 
     def _api_app(self, bound: socket.socket, parts: Parts) -> web.Application:
         process = self._config.process
         assert process.listen is not None
-        exposed = not ipaddress.ip_address(bound.getsockname()[0]).is_loopback
+        exposed = sockets.is_exposed(bound)
         if exposed:
             weak = any(len(token) < _SHORT_TOKEN_CHARS for token in self.tokens.values())
             detail = "the API is plain HTTP, and can be reached from other machines"
             log(logging.WARNING, "api.exposed", detail=detail + (" with a short token" * weak))
         hosts = guard.Hosts((process.listen.host, *process.hosts), any_address=exposed)
         return api.api_app(parts, hosts, self.tokens)
-
-
-async def _serve(app: web.Application, bound: socket.socket, stack: AsyncExitStack) -> None:
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=2)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    await web.SockSite(runner, bound, backlog=1_024).start()
-
-
-def _url(bound: socket.socket) -> str:
-    host, port = bound.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,9 +1,9 @@
-"""Where a gateway keeps things, and how a command finds it: the config that they all need."""
+"""Where a process keeps things, and how a command finds it: the config that they all need."""
 
 import secrets
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from midwatch.core import config
 from midwatch.core.clock import Clock
@@ -13,6 +13,7 @@ from midwatch.core.files import write_private
 from midwatch.core.secrets import Secret
 from midwatch.core.toml import decode_text, read_toml
 from midwatch.store.database import Database, database_for
+from midwatch.store.lock import FolderLock
 from midwatch.store.reader import Reader
 
 Scope = Literal["operator", "agent", "read"]
@@ -29,28 +30,27 @@ def _database(value: object) -> Secret:
     return Secret(url)
 
 
-class Place(Settings, frozen=True, kw_only=True):
-    state: Path = Path("gateway-state")
-    database: Annotated[Secret, _database] | None = None
+class Home(Settings, frozen=True, kw_only=True):
+    """A process's state folder, and its tokens."""
+
+    process: ClassVar[str]
+
+    state: Path
     api_token: Token | None = None
-    agent_token: Token | None = None
     read_token: Token | None = None
 
     def __post_init__(self) -> None:
-        given = [token for token in (self.api_token, self.agent_token, self.read_token) if token]
-        if len(set(given)) < len(given):
-            raise ValueError("api_token, agent_token and read_token must all be different")
+        keys = [key for key in TOKEN_KEYS.values() if getattr(self, key, None)]
+        if len({getattr(self, key) for key in keys}) < len(keys):
+            raise ValueError(f"{', '.join(keys[:-1])} and {keys[-1]} must all be different")
 
-    def store(self) -> Database:
-        return database_for(self.state, self.database)
-
-    def read(self) -> AbstractAsyncContextManager[Reader]:
-        return Reader.open(self.store(), self.state, Clock())
+    def lock(self) -> FolderLock:
+        return FolderLock(self.state, self.process)
 
     @property
     def address_file(self) -> Path:
         """Holds the API's URL. It means something only while the state folder is locked."""
-        return self.state / "gateway.url"
+        return self.state / f"{self.process}.url"
 
     def token_file(self, scope: Scope) -> Path:
         return self.state / f"{scope}.token"
@@ -67,9 +67,23 @@ class Place(Settings, frozen=True, kw_only=True):
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it holds no token"
             raise ConfigError(
-                f"{file} cannot be used: {cause}. Delete it, and the gateway makes a new one; "
-                f"or set {TOKEN_KEYS[scope]}."
+                f"{file} cannot be used: {cause}. Delete it, and the {self.process} makes a new "
+                f"one; or set {TOKEN_KEYS[scope]}."
             ) from None
+
+
+class Place(Home, frozen=True, kw_only=True):
+    process: ClassVar[str] = "gateway"
+
+    state: Path = Path("gateway-state")
+    database: Annotated[Secret, _database] | None = None
+    agent_token: Token | None = None
+
+    def store(self) -> Database:
+        return database_for(self.state, self.database)
+
+    def read(self) -> AbstractAsyncContextManager[Reader]:
+        return Reader.open(self.store(), self.state, Clock())
 
 
 def locate(path: Path, scope: Scope | None = None) -> Place:

@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack
 
 from midwatch.agents.base import Surroundings
 from midwatch.core.clock import Clock
-from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import log
 from midwatch.core.protocols import Agent, Channel
 from midwatch.core.work import Problem
@@ -17,9 +16,11 @@ from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
 from midwatch.gateway.turn import TurnRunner
 from midwatch.outbox.outbox import Outbox
+from midwatch.outbox.replies import Replies
 from midwatch.server import environment
 from midwatch.server.config import Config
 from midwatch.server.events import EventLog
+from midwatch.server.lifetime import ungrouped
 from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
 from midwatch.store.store import Store
@@ -59,16 +60,9 @@ class Service:
         return task
 
     async def _live(self) -> None:
-        try:
+        with ungrouped():
             async with AsyncExitStack() as stack:
                 await self._run(*await self._assemble(stack))
-        except ExceptionGroup as group:
-            first: Exception = group
-            while isinstance(first, ExceptionGroup):
-                first = first.exceptions[0]
-            if isinstance(first, MidwatchError):
-                raise first from None
-            raise
 
     async def _assemble(self, stack: AsyncExitStack) -> tuple[Dispatcher, Outbox]:
         config, process, rules = self._config, self._config.process, self._config.rules
@@ -81,7 +75,7 @@ class Service:
         routes = Routes(await self._open_channels(stack))
         runner = TurnRunner(store, agent, routes, rules, self._clock)
         dispatcher = Dispatcher(store, runner, rules, self._clock)
-        outbox = Outbox(store, routes.channels, rules.notices.repeat, self._clock)
+        outbox = Outbox(Replies(store), routes.channels, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
         sources += [channel.problems for channel in routes.channels.values()]
         health = Health(store, dispatcher.progress, sources, rules, self._clock)

@@ -10,9 +10,10 @@ _WAIT_S = 2  # a predecessor that is exiting, or a command that is looking, need
 
 
 class FolderLock:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, process: str = "gateway") -> None:
+        self._process = process
         self._folder = folder
-        self._path = folder / "gateway.lock"
+        self._path = folder / f"{process}.lock"
         # Deleting a lock file would let two processes each hold a lock of that name.
         self._lock = FileLock(
             self._path, thread_local=False, fallback_to_soft=False, preserve_lock_file=True
@@ -24,8 +25,8 @@ class FolderLock:
             self._lock.acquire(timeout=_WAIT_S)
         except Timeout:
             raise StoreLocked(
-                f"another gateway is already using {self._folder}. Stop it first, or give this "
-                "one a `state` folder of its own."
+                f"another {self._process} is already using {self._folder}. Stop it first, or give "
+                "this one a `state` folder of its own."
             ) from None
         except OSError as error:
             raise ConfigError(

@@ -7,8 +7,8 @@ from midwatch.core.errors import StoreUnusable
 from midwatch.store.database import SQL_FOLDER, Connection
 
 
-def steps() -> list[Path]:
-    return sorted((SQL_FOLDER / "migrations").glob("*.sql"))
+def steps(folder: str = "migrations") -> list[Path]:
+    return sorted((SQL_FOLDER / folder).glob("*.sql"))
 
 
 def fact(db: Connection, name: str) -> str:
@@ -29,8 +29,8 @@ def initialise(db: Connection) -> None:
     db.run("set_fact", name="id", value=secrets.token_hex(8))
 
 
-def migrate(db: Connection, from_format: int) -> None:
+def migrate(db: Connection, from_format: int, folder: str = "migrations") -> None:
     """The caller's transaction makes it all or nothing."""
-    for number, step in enumerate(steps()[from_format:], from_format + 1):
+    for number, step in enumerate(steps(folder)[from_format:], from_format + 1):
         db.run_schema(step.read_text("utf-8"))
         db.run("set_fact", name="format", value=str(number))

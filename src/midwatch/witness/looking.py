@@ -70,7 +70,7 @@ def _cleaned(result: Result, check: Check) -> Result:
     return replace(
         result,
         findings=findings,
-        doubts=[Doubt(recordable(doubt.detail), doubt.codes) for doubt in result.doubts],
+        doubts=[replace(doubt, detail=recordable(doubt.detail)) for doubt in result.doubts],
         advice=[recordable(advice) for advice in result.advice],
         coverage={recordable(part): recordable(text) for part, text in result.coverage.items()},
         summary=recordable(result.summary),

@@ -41,6 +41,7 @@ class Doubt(Struct, frozen=True):
 
     detail: str
     codes: tuple[str, ...] = ()
+    passing: bool = False  # it ends by itself at a known time, so its lasting pages nobody
 
 
 class Result(Struct, kw_only=True, omit_defaults=True):

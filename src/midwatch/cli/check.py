@@ -1,0 +1,70 @@
+"""`check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from midwatch.cli import reports
+from midwatch.cli.output import EXIT_CODES, Json, print_json
+from midwatch.core.clock import Clock
+from midwatch.core.errors import InvalidInput, Unavailable
+
+if TYPE_CHECKING:
+    from midwatch.witness.report import Report
+
+
+def check(
+    home: Path | None = None,
+    /,
+    *,
+    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    json: Json = False,
+) -> int:
+    """Say what is silently wrong with the agents on this machine. It only reads.
+
+    Parameters
+    ----------
+    home
+        A Hermes, OpenClaw or Midwatch folder. Without it, the usual places are searched.
+    config
+        A witness's config, whose checks are run once instead.
+    """
+    import asyncio
+
+    if home and config:
+        raise InvalidInput("give either a home or -c FILE, and not both")
+    report = asyncio.run(_configured(config) if config else _discovered(home))
+    (print_json if json else reports.render)(report)
+    return EXIT_CODES[report.verdict]
+
+
+async def _configured(path: Path) -> "Report":
+    from midwatch.server.witness.config import load
+    from midwatch.witness.keeper import read_board
+    from midwatch.witness.once import check_once
+    from midwatch.witness.report import Remark
+
+    plan, board, trouble = load(path, checks_only=True).plan, None, []
+    try:
+        board = read_board(plan.state)
+    except (Unavailable, OSError) as error:
+        trouble = [Remark("(witness)", f"what the witness remembers cannot be read: {error}")]
+    report = await check_once(plan.checks, plan.base, board, Clock())
+    report.unknown += trouble
+    report.conclude()
+    return report
+
+
+async def _discovered(home: Path | None) -> "Report":
+    from midwatch.witness import discovery
+    from midwatch.witness.once import check_once
+    from midwatch.witness.report import Remark
+
+    homes = discovery.at(home) if home else discovery.usual()
+    report = await check_once(discovery.checks(homes), Path.cwd(), None, Clock())
+    if not homes:
+        nothing = "no Hermes, OpenClaw or Midwatch home was found"
+        hint = f"in {home}" if home else "in the usual places. Name one: midwatch check FOLDER"
+        report.unknown.append(Remark("(search)", f"{nothing} {hint}"))
+    return report

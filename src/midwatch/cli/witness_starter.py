@@ -1,0 +1,119 @@
+"""The witness's first config file, and the questions that fill it in."""
+
+import asyncio
+import json
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from midwatch.cli.output import say
+from midwatch.cli.starter import create
+from midwatch.core.errors import ConfigError
+from midwatch.core.work import Delivered
+from midwatch.server.sockets import Endpoint
+from midwatch.server.witness.config import heartbeat_url
+from midwatch.witness import discovery, heartbeat
+from midwatch.witness.paging import routes
+from midwatch.witness.paging.apprise import not_understood
+from midwatch.witness.paging.page import TEST_TITLE, Item, Page
+
+_HEAD = """\
+# Midwatch witness. Paths are relative to this file, and ${{NAME}} reads the environment.
+state = "witness-state"
+listen = "127.0.0.1:{port}"
+"""
+_TRIAL = "trial = true                 # it pages nobody; remove this once there is a recipient\n"
+_NO_HEARTBEAT = (
+    '# heartbeat = "https://..."  # an outside service that alerts you if this one stops\n'
+)
+_NO_RECIPIENT = """
+# [[recipients]]
+# name = "on-call"
+# url = "ntfys://ntfy.sh/a-long-secret-topic"    # any Apprise URL
+"""
+_TEST_TEXT = "This is how the Midwatch witness will reach you when something is wrong."
+
+
+def write(
+    path: Path,
+    homes: list[discovery.Home],
+    beside: Endpoint | None,
+    recipient: str | None = None,
+    beat: str | None = None,
+) -> None:
+    """It holds secrets, so only its owner may read it."""
+    text = _HEAD.format(port=_port(beside)) + ("" if recipient else _TRIAL)
+    text += f"heartbeat = {_quoted(beat)}\n" if beat else _NO_HEARTBEAT
+    for table in discovery.tables(homes):
+        text += "\n[[checks]]\n"
+        text += "".join(
+            f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items()
+        )
+    if recipient:
+        text += f'\n[[recipients]]\nname = "on-call"\nurl = {_quoted(recipient)}\n'
+    create(path, text + ("" if recipient else _NO_RECIPIENT), mode=0o600)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text.replace("${", "$${"), ensure_ascii=False)
+
+
+def _port(gateway: Endpoint | None) -> int:
+    """The one after the gateway's; or any, so that a second set-up does not clash with a first."""
+    port = gateway.port + 1 if gateway and 0 < gateway.port < 65_535 else 0
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return 0
+    return port
+
+
+def ask(question: str, given: str | None, test: Callable[[str], str | None]) -> str | None:
+    """An answer that has passed `test`, which gives the error if there is one."""
+    if given is not None:
+        if error := test(given.strip()):
+            raise ConfigError(f"{error}. Nothing was written.")
+        return given.strip()
+    while sys.stdin.isatty() and sys.stdout.isatty():
+        try:
+            answer = input(question).strip()
+        except EOFError:
+            return None
+        if not answer or not (error := test(answer)):
+            return answer or None
+        say(f"That did not work: {error}")
+    return None
+
+
+def send_test_page(url: str) -> str | None:
+    from midwatch.core.clock import Clock
+
+    try:
+        route = routes.parse(url)
+    except ValueError as error:
+        return f"the recipient {error}"
+    if not_understood([route]):
+        return f"Apprise does not understand {route.shown}; a plain webhook begins with jsons://"
+    item = Item(
+        key="midwatch-init",
+        check="test",
+        code="test-page",
+        firing=True,
+        summary=TEST_TITLE,
+        text=_TEST_TEXT,
+        since_ms=Clock().now_ms(),
+    )
+    page = Page(recipient="on-call", title=TEST_TITLE, body=_TEST_TEXT, tone="info", items=(item,))
+    if not isinstance(result := asyncio.run(route.send(page)), Delivered):
+        return f"{route.shown} did not take a test page: {result.error}"
+    say(f"{route.shown} accepted a test page. See that it reaches you.")
+    return None
+
+
+def send_heartbeat(url: str) -> str | None:
+    try:
+        error = asyncio.run(heartbeat.call(heartbeat_url(url)))
+    except ValueError as mistake:
+        return f"the heartbeat {mistake}"
+    return f"the heartbeat failed: {error}" if error else None

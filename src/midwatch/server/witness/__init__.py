@@ -1,0 +1,1 @@
+"""Assembles the witness's process: its config, HTTP routes, reloads and signals."""
