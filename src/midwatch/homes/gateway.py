@@ -80,19 +80,19 @@ def is_locked(home: Path) -> bool:
     return False
 
 
-def owner(home: Path) -> int | None:
+def owner(home: Path, name: str = LOCK) -> int | None:
     """The pid that has the lock, where Linux shows it to this user."""
-    lock = (home / LOCK).resolve()
-    return next((pid for pid, held in _held_locks() if held == lock), None)
+    lock = (home / name).resolve()
+    return next((pid for pid, held in _held_locks(name) if held == lock), None)
 
 
-def _held_locks() -> list[tuple[int, Path]]:
+def _held_locks(name: str = LOCK) -> list[tuple[int, Path]]:
     """The kernel's list of locks leads to every gateway, whatever program embeds it."""
     try:
         pids = {int(pid) for pid in _HOLDER.findall(Path("/proc/locks").read_text("ascii"))}
     except OSError:
         return []
-    return [(pid, file) for pid in sorted(pids) for file in _open_files(pid) if file.name == LOCK]
+    return [(pid, file) for pid in sorted(pids) for file in _open_files(pid) if file.name == name]
 
 
 def _open_files(pid: int) -> list[Path]:
