@@ -114,6 +114,13 @@ async def test_a_turn_that_its_sender_stopped_needs_no_answer(home):
     assert not (await both(home)).findings
 
 
+async def test_a_turn_that_was_stopped_on_another_channel_needs_no_answer(home):
+    home.ask(2, channel="discord")
+    home.session("killed")
+    home.wait(600)
+    assert not (await both(home)).findings
+
+
 async def test_a_compressed_question_and_reply_are_traced_to_their_chat(home):
     home.ask(2, "first " + LONG)
     home.answer("stranded " + LONG)

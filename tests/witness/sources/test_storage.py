@@ -108,6 +108,14 @@ def test_damage_that_the_walk_cannot_see_lasts_an_hour_after_it_was_last_met(lar
     assert not all(large.examine(HOUR_MS) for _ in range(8))
 
 
+def test_a_store_that_is_too_slow_to_check_whole_is_walked(store, monkeypatch):
+    monkeypatch.setattr(storage, "_WHOLE_WITHIN_S", 0)
+    monkeypatch.setattr(sqlite, "_STEPS_PER_LOOK_AT_THE_TIME", 10)
+    assert store.examine() == [] and "bit by bit" in store.result.coverage["state.db"]
+    store.overwrite(50)
+    assert store.examine() == ["store-corrupt"]
+
+
 def test_a_blocked_checkpoint_is_found_and_clears_on_release(store, monkeypatch):
     monkeypatch.setattr(storage, "_WAL_BACKLOG_BYTES", 1_000_000)
     writer, reader = apsw.Connection(str(store.path)), apsw.Connection(str(store.path))

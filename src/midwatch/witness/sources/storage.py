@@ -10,6 +10,7 @@ from midwatch.homes import sqlite
 from midwatch.witness.results import Finding, Result
 
 _WHOLE_BYTES = 64 * 1024 * 1024  # up to this size, one short transaction can read every page
+_WHOLE_WITHIN_S = 0.5
 _BYTES_PER_IDLE_S = 1024 * 1024  # which keeps those reads under 1% of a core
 _SLICE_ROWS = 5_000
 _ENDS_EVERY_S = 60
@@ -99,10 +100,11 @@ def _search(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
         _search_in_part(path, scan, now_ms, result)
     elif not 0 <= now_ms - scan.at_ms < 1000 * size / _BYTES_PER_IDLE_S:
         try:
-            faults = sqlite.read(path, _quick_check)
-        except sqlite.TooSlow as error:
+            faults = sqlite.read(path, _quick_check, _WHOLE_WITHIN_S)
+        except sqlite.TooSlow:
+            scan.at_ms = 0
+            _search_in_part(path, scan, now_ms, result)
             scan.slow = True
-            result.doubt(str(error), "store-corrupt")
             return
         scan.at_ms, scan.damage = now_ms, "; ".join(faults)
         scan.damaged_ms = (scan.damaged_ms or now_ms) if faults else None
@@ -132,6 +134,7 @@ def _inode(path: Path) -> int:
 
 
 def _quick_check(db: apsw.Connection) -> list[str]:
+    db.execute("PRAGMA ignore_check_constraints = ON")  # they are slow, and are not about pages
     lines = (" ".join(str(line).split()) for (line,) in db.execute("PRAGMA quick_check(3)"))
     return [line.removeprefix("*** in database main *** ")[:200] for line in lines if line != "ok"]
 

@@ -10,7 +10,7 @@ from midwatch.homes.openclaw.queues import Inbound
 from midwatch.homes.openclaw.sessions import Session, own_chat
 from midwatch.witness.results import Finding
 from midwatch.witness.sources.openclaw.ledger import Ledger
-from midwatch.witness.sources.openclaw.memory import REMEMBERED_S, SETTLE_S, Agent, Turn
+from midwatch.witness.sources.openclaw.memory import ABORTED, REMEMBERED_S, SETTLE_S, Agent, Turn
 from midwatch.witness.sources.openclaw.reading import Reading
 from midwatch.witness.sources.openclaw.telegram import Record
 from midwatch.witness.sources.openclaw.visit import Visit
@@ -37,7 +37,7 @@ def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) 
         session = None if turn.dropped_ms else reading.sessions.get(turn.session)
         turn.chat = turn.chat or (session.chat if session and reading.current else "")
         turn.text, turn.failure = excerpt(turn.text), excerpt(turn.failure, 300)
-        if record and record.was_stopped(turn):
+        if _was_stopped(turn, session, record):
             agent.turns = {key: other for key, other in agent.turns.items() if other is not turn}
             agent.dropped = [other for other in agent.dropped if other is not turn]
         elif reading.current and not turn.dropped_ms and _is_over(visit, turn, session):
@@ -48,6 +48,14 @@ def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) 
     agent.dropped = kept[-_MOST_DROPPED:]
     if agent.finished:
         agent.finished.text = agent.finished.failure = ""
+
+
+def _was_stopped(turn: Turn, session: Session | None, record: Record | None) -> bool:
+    """/stop leaves no row in the transcript. Only Telegram's cache shows the command itself."""
+    if turn.chat.startswith("telegram:"):
+        return record is not None and record.was_stopped(turn)
+    killed = session is not None and session.status == "killed" and not session.error
+    return turn.failure == ABORTED or (killed and not turn.failure)
 
 
 def _is_over(visit: Visit, turn: Turn, session: Session | None) -> bool:

@@ -45,7 +45,7 @@ def _of_last_run(visit: Visit, job: Job) -> Iterator[Finding]:
         delivery = job.definition.delivery
         chat = chat_name(delivery.channel, delivery.to) if delivery else ""
         detail = f'its last run counts as "ok", but nothing reached {chat or "its recipient"}'
-        if job.last_run and job.last_run.output:
+        if job.last_run and job.last_run.output and not state.delivery_suppression_reason:
             why += f'; the text is "{excerpt(job.last_run.output, 500)}"'
         yield _finding("job-undelivered", job, detail, why, ran_ms)
 
