@@ -26,9 +26,20 @@ async def test_retention_removes_only_old_claims(site, clock):
     clock.skip(100)
     young = await site.store.claim("published", "young", {}, None)
     while await site.store.prune(50):
-        pass
+        assert await site.faults() == []
     assert await site.store.read.claims(None, 0, 10) == [young]
     assert await site.faults() == []
+
+
+async def test_verifying_finds_a_claim_that_was_altered_or_removed(site):
+    made = [await site.store.claim("published", text, {}, None) for text in ("a", "b")]
+    site.tamper(
+        "UPDATE claims SET text = 'c' WHERE text = 'a'; DELETE FROM claims WHERE text = 'b'"
+    )
+    assert await site.faults() == [
+        f"claim {made[0].id} has been altered",
+        f"claim {made[1].id} is gone, with no record of its removal",
+    ]
 
 
 async def test_a_store_of_format_1_gains_claims(url, tmp_path, clock, monkeypatch):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from midwatch.core.states import MESSAGE_STATES
-from midwatch.store import journal
+from midwatch.store import claims, journal
 from midwatch.store.database import Connection, queries
 from midwatch.store.journal import Chain, Entry, digest
 
@@ -68,7 +68,7 @@ def _verify_chain(db: Connection, chain: Chain, report: Report) -> None:
                 position = (chain.floor_seq, chain.floor_hash)
             page = journal.entries_after(db, chain.node, position[0], _PAGE)
             faults, position = _follow(position, page)
-            report.faults += faults or _vanished(db, page)
+            report.faults += faults or [*_vanished(db, page), *claims.faults(db, page)]
         report.entries += len(page)
         for entry in page:
             if entry.event == "journal.pruned" and not faults:

@@ -3,7 +3,7 @@
 import math
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,7 @@ from midwatch.core import limits
 from midwatch.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from midwatch.store.accept import id_prefix
 from midwatch.store.database import Connection, Row
-from midwatch.store.journal import digest
+from midwatch.store.journal import Entry, digest
 from midwatch.store.tx import Tx
 
 Value = str | int | float | bool
@@ -69,7 +69,7 @@ def record(tx: Tx, name: str, text: str, values: Mapping[str, Value], key: str |
     claim_id, seq = id_prefix(tx.now) + secrets.token_hex(5), tx.next_number()
     columns = {"id": claim_id, "seq": seq, "name": name, "text": text, "values": encoded}
     tx.run("insert_claim", **columns, key=key, now=tx.now)
-    tx.record("claim.recorded", claim=claim_id, name=name, content=digest(f"{text}\0{encoded}"))
+    tx.record("claim.recorded", claim=claim_id, name=name, content=_content(text, encoded))
     return _claim((*columns.values(), tx.now))
 
 
@@ -83,6 +83,23 @@ def page(db: Connection, name: str | None, after: int, limit: int) -> list[Claim
     if name is None:
         return list(map(_claim, db.run("claims_after", after=after, limit=limit)))
     return list(map(_claim, db.run("named_claims_after", name=name, after=after, limit=limit)))
+
+
+def faults(db: Connection, entries: Sequence[Entry]) -> Iterator[str]:
+    """Compare the claims that these entries record with those that are stored."""
+    for entry in (each for each in entries if each.event == "claim.recorded"):
+        detail = msgspec.json.decode(entry.detail)
+        claim_id = detail["claim"]
+        if found := db.run("claim_by_id", id=claim_id):
+            _, _, name, text, values, _ = found[0]
+            if (name, _content(text, values)) != (detail["name"], detail["content"]):
+                yield f"claim {claim_id} has been altered"
+        elif not db.run("claim_pruned", node=entry.node, after=entry.seq, like=f"%{claim_id}%"):
+            yield f"claim {claim_id} is gone, with no record of its removal"
+
+
+def _content(text: str, values: str) -> str:
+    return digest(f"{text}\0{values}")
 
 
 def _claim(row: Row) -> Claim:

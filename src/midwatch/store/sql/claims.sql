@@ -22,3 +22,7 @@ SELECT id FROM claims WHERE id < :id_before ORDER BY id LIMIT :limit;
 
 -- name: prune_claims
 DELETE FROM claims WHERE id IN (:ids);
+
+-- name: claim_pruned
+SELECT 1 FROM journal
+WHERE node = :node AND seq > :after AND event = 'claims.pruned' AND detail LIKE :like LIMIT 1;

@@ -31,7 +31,7 @@ class Audit:
     source: Source
     subject: str
     trail: Trail
-    told: list[str]
+    told: chats.Told
     folder: Path | None  # None writes nothing
     marker: Marker | None  # read before the journal, which is then never behind it
     covered: Collection[str]
@@ -106,7 +106,8 @@ class Audit:
             self.result.findings += waiting.findings(self.subject, self.told)
         starts = [at + skew_ms for at in progress.starts]
         liveness.judge_starts(self.subject, starts, self.now_ms, self.result)
-        self.result.summary = f"journal verified to entry {progress.seq:,}; {count:,} unsettled"
+        unsettled = f"{'at least ' * bool(follower.skipped)}{count:,} unsettled"
+        self.result.summary = f"journal read to entry {progress.seq:,}; {unsettled}"
         return self._state_coverage(progress, follower)
 
     def _still_reading(self, progress: Progress, page: Page) -> None:

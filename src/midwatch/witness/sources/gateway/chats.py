@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from midwatch.core.clock import spoken
 from midwatch.core.secrets import excerpt
+from midwatch.store.journal import digest
 from midwatch.store.views import Story
 from midwatch.witness.results import Finding
 from midwatch.witness.sources.gateway.accounts import Account
@@ -29,6 +31,13 @@ _DETAILS = {
 }
 
 
+class Told(Struct, omit_defaults=True):
+    """What earlier runs have reported."""
+
+    past: list[str] = []
+    latest: dict[str, str] = {}  # of each chat; dealing with its latest message is then no news
+
+
 @dataclass
 class Chats:
     source: Source
@@ -37,14 +46,15 @@ class Chats:
     now_ms: int  # by the gateway's clock
     skew_ms: int  # what ours is ahead of it
 
-    def findings(self, subject: str, told: list[str]) -> list[Finding]:
-        """`told` is what earlier runs reported as past, and is brought up to date."""
+    def findings(self, subject: str, told: Told) -> list[Finding]:
         late, count = self._late()
         if self._look_up([chat.oldest for chat in late]):
             late, count = self._late()
         oldest = self.mirror.accounts([chat.oldest for chat in late])
+        late = [c._replace(latest=max(c.latest, told.latest.get(_key(c), ""))) for c in late]
+        told.latest = {_key(chat): chat.latest for chat in late}
         found = {(c.conversation, c.code): self._standing(c, oldest[c.oldest]) for c in late}
-        for event in self._events(told):
+        for event in self._events(told.past):
             if standing := found.get(key := (event.subject, event.code)):
                 event = replace(event, evidence=f"{event.evidence}. Also {standing.evidence}")
             found[key] = event
@@ -52,7 +62,7 @@ class Chats:
             found[subject, ""] = Finding(
                 code="unanswered",
                 subject=subject,
-                detail=f"{count - len(late):,} more chats are waiting for an answer or a delivery",
+                detail=f"at least {count - len(late):,} more chats wait for an answer to arrive",
                 action="Run `midwatch messages list --state open --state failed`.",
                 confirm_s=0,
             )
@@ -129,6 +139,10 @@ class Chats:
             evidence=evidence,
             since_ms=account.since + self.skew_ms,
         )
+
+
+def _key(chat: Chat) -> str:
+    return digest(f"{chat.code} {chat.conversation}")[:8]
 
 
 def _learn(account: Account, story: Story | None, now_ms: int) -> None:

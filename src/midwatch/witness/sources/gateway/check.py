@@ -21,6 +21,7 @@ from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look
 from midwatch.witness.results import Result
 from midwatch.witness.sources import storage
 from midwatch.witness.sources.gateway import audit, pulse
+from midwatch.witness.sources.gateway.chats import Told
 from midwatch.witness.sources.gateway.follow import Trail
 from midwatch.witness.sources.gateway.source import Api, File, Source
 
@@ -30,7 +31,7 @@ _ONCE_S = 1
 
 class _Memory(Struct, omit_defaults=True):
     trail: Trail = msgspec.field(default_factory=Trail)
-    told: list[str] = []
+    told: Told = msgspec.field(default_factory=Told)
     scan: storage.Scan = msgspec.field(default_factory=storage.Scan)
     disk: storage.Disk = msgspec.field(default_factory=storage.Disk)
 
