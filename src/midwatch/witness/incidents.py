@@ -18,7 +18,6 @@ _LATELY_MS = 3_600_000
 _BLIPS = 4  # within that time are a fault, though none of them lasted
 _FLAPS = 3  # openings within that time; it must then stay clear for this long to be over:
 _STEADY_MS = 1_800_000
-_LONG_AGO_MS = 120_000
 _BLINDING = frozenset({"process-dead", "process-frozen", "unreachable"})  # hide other causes too
 
 Outcome = Literal["recovered", "acknowledged", "removed"]
@@ -74,14 +73,12 @@ class Judge:
         self, code: str, findings: list[Finding], every_s: float, for_s: float | None
     ) -> float:
         track = self._track
-        first = track.ran_ms is None
-        sighting = track.sightings.setdefault(code, Sighting(self._now, first))
+        sighting = track.sightings.setdefault(code, Sighting(self._now, track.ran_ms is None))
         needed_s = min(_confirm_s(finding, every_s, for_s) for finding in findings)
-        old = first and any(self._now - (f.since_ms or self._now) > _LONG_AGO_MS for f in findings)
         blip_prone = any(finding.confirm_s is None for finding in findings)
         often = blip_prone and len(self._lately(track.blips, code)) >= _BLIPS - 1
         left_s = needed_s - (self._now - sighting.since_ms) / 1000
-        if left_s > 0 and (for_s is not None or not (old or often)):
+        if left_s > 0 and (for_s is not None or not often):
             return left_s
         self._begin(code, findings, track.sightings.pop(code), flapping=often and left_s > 0)
         return 0
