@@ -135,11 +135,12 @@ async def test_kills_are_found_and_a_recovery_is_seen(home):
     assert {finding.code for finding in home.seen} == {"process-dead"}
     assert (await home.watcher('answer_within = "1s"').once()).verdict == "ok"
 
-    for _ in range(2):
-        await home.peer.kill()
-        await home.peer.start()
-        await home.converse("still there?", 1, "Yes")
-    await home.finds("four starts in a row", "crash-loop", within_s=5)
+    await home.peer.kill()
+    await home.peer.start()
+    await home.converse("still there?", 1, "Yes")
+    await home.peer.kill()
+    await home.peer.start()
+    await home.finds("a fourth start, after three kills", "crash-loop")
 
 
 async def test_damaged_stores_are_found_and_reading_changes_nothing(home, tmp_path):

@@ -16,7 +16,7 @@ SHARED = """
 CREATE TABLE schema_meta (meta_key TEXT PRIMARY KEY, created_at INTEGER);
 CREATE TABLE agent_databases (agent_id TEXT, path TEXT);
 CREATE TABLE state_leases (scope TEXT PRIMARY KEY, heartbeat_at INTEGER, payload_json TEXT);
-CREATE TABLE gateway_boot_lifecycle (pid, started_at_ms, completed_at_ms, outcome);
+CREATE TABLE gateway_boot_lifecycle (pid, started_at_ms, completed_at_ms, outcome, startup_reason);
 CREATE TABLE channel_ingress_events (queue_name, channel_id, status, lane_key, payload_json,
     received_at, attempts DEFAULT 0, last_error, failed_reason);
 CREATE INDEX ingress ON channel_ingress_events (queue_name, status, received_at);

@@ -134,6 +134,17 @@ async def test_repeated_starts_are_a_crash_loop_unless_they_were_meant(home, out
     assert codes(await home.watched()) == expected
 
 
+async def test_a_start_with_the_channels_off_is_found_for_as_long_as_it_lasts(home):
+    boots = "UPDATE gateway_boot_lifecycle SET"
+    home.shared.execute(f"{boots} startup_reason = 'gateway.crash_loop_breaker'")
+    home.wait(3_600)
+    [finding] = (await home.watched()).findings
+    assert finding.code == "crash-loop" and "channels off" in finding.detail
+    home.shared.execute(f"{boots} completed_at_ms = 1, outcome = 'safe_mode_stable'")
+    home.boot()
+    assert not (await home.watched()).findings
+
+
 @pytest.mark.parametrize("store", ["shared_path", "agent_path"])
 @pytest.mark.parametrize("part", [0.5, 0, None])
 async def test_a_halved_emptied_or_missing_store_is_found_with_no_memory(home, store, part):

@@ -38,10 +38,16 @@ class Boot(Row, frozen=True):
     ended_ms: int | None
     outcome: str | None
     pid: int | None
+    reason: str | None
+
+    @property
+    def in_safe_mode(self) -> bool:
+        """After three crashes in 5 min it starts with its channels off, and calls itself ready."""
+        return self.reason == "gateway.crash_loop_breaker" and self.ended_ms is None
 
     @property
     def ended_in_order(self) -> bool:
-        return self.outcome in ("clean_stop", "planned_restart")
+        return self.outcome in ("clean_stop", "planned_restart", "safe_mode_stable")
 
 
 def lock(home: Path) -> Lock | None:
@@ -88,7 +94,8 @@ def lease(db: apsw.Connection) -> Lease | None:
 
 def boots(db: apsw.Connection) -> list[Boot]:
     """The latest few, oldest first."""
-    table = view(db, "gateway_boot_lifecycle", "started_at_ms", "completed_at_ms outcome pid")
+    wants = "completed_at_ms outcome pid startup_reason"
+    table = view(db, "gateway_boot_lifecycle", "started_at_ms", wants)
     return rows(db, Boot, f"SELECT * FROM {table} ORDER BY started_at_ms DESC LIMIT 20")[::-1]
 
 

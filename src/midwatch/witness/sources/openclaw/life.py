@@ -10,7 +10,7 @@ from midwatch.core.clock import spoken
 from midwatch.homes import processes
 from midwatch.homes.openclaw import gateway
 from midwatch.homes.openclaw.tables import UnknownLayout
-from midwatch.witness.results import Doubt
+from midwatch.witness.results import Doubt, Finding
 from midwatch.witness.sources import liveness
 from midwatch.witness.sources.openclaw.shared import Shared
 from midwatch.witness.sources.openclaw.visit import Visit
@@ -59,6 +59,9 @@ def judge(visit: Visit, shared: Shared, *, container: bool) -> None:
 
 
 def judge_starts(visit: Visit, boots: list[gateway.Boot]) -> None:
+    if boots and boots[-1].in_safe_mode:
+        visit.result.findings.append(_safe_mode(visit, boots[-1]))
+        return
     earlier = [None, *boots]
     starts = [
         boot.started_ms
@@ -68,12 +71,23 @@ def judge_starts(visit: Visit, boots: list[gateway.Boot]) -> None:
     liveness.judge_starts(visit.home, starts, visit.now_ms, visit.result)
 
 
+def _safe_mode(visit: Visit, boot: gateway.Boot) -> Finding:
+    return Finding(
+        code="crash-loop",
+        subject=str(visit.home),
+        detail="it has crashed so often that it started with its channels off, and hears nobody",
+        evidence="its latest start records that the crash-loop breaker tripped",
+        action="Read its log before each start. The channels return after 5 min with no crash.",
+        since_ms=boot.started_ms,
+        confirm_s=0,
+        cause=True,
+    )
+
+
 def _signs(visit: Visit, lock: gateway.Lock | None, shared: Shared) -> liveness.Signs:
     lease, boot = shared.lease, shared.boots[-1] if shared.boots else None
     stopped = bool(boot and boot.ended_in_order and not lock)
-    beat_ms = lease.beat_ms if lease else None
-    if beat_ms is None and boot:
-        beat_ms = boot.ended_ms if boot.outcome != "safe_mode_stable" else None
+    beat_ms = lease.beat_ms if lease else boot.ended_ms if boot else None
     pid, ticks = visit.memory.process.pid, None
     if lock:
         pid, ticks = lock.pid, lock.start_ticks
