@@ -43,7 +43,7 @@ def test_homes_are_found_where_openclaw_keeps_them(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("OPENCLAW_STATE_DIR", str(tmp_path / "named"))
     (profile := tmp_path / ".openclaw-work").mkdir()
-    assert openclaw.usual_homes() == [tmp_path / "named", tmp_path / ".openclaw", profile]
+    assert openclaw.places() == [tmp_path / "named", tmp_path / ".openclaw", profile]
     assert not openclaw.is_home(profile)
     (profile / "openclaw.json").touch()
     assert OpenClawCheck(name="it").home == profile

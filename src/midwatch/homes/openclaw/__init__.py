@@ -19,6 +19,12 @@ def is_home(path: Path) -> bool:
 
 
 def usual_homes() -> list[Path]:
+    """Also one that this user may not read: that is to be said, and not passed over."""
+    closed = (path for path in places() if path.is_dir() and not os.access(path, os.R_OK))
+    return [*filter(is_home, places()), *closed]
+
+
+def places() -> list[Path]:
     """Where OpenClaw would keep its state, likeliest first. They need not exist."""
     named = os.environ.get("OPENCLAW_STATE_DIR", "").strip()
     user = Path(os.environ.get("OPENCLAW_HOME", "").strip() or "~").expanduser()

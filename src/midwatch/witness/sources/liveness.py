@@ -94,13 +94,13 @@ def _learn(signs: Signs, pulse: Pulse, *, found: bool) -> None:
 
 
 def dead(subject: object, evidence: str, signs: Signs | None = None) -> Finding:
-    detail = "the agent is not running, so nobody is being answered"
+    detail = "it is not running, so nobody is being answered"
     action = "Read the end of its log, then start it. If it stops again, run it under a supervisor."
     return _down("process-dead", subject, detail, evidence, action, signs)
 
 
 def frozen(subject: object, evidence: str, signs: Signs | None = None) -> Finding:
-    detail = "the agent's process is there but stands still, so nobody is being answered"
+    detail = "its process is there but stands still, so nobody is being answered"
     action = "Look for swapping, a hung disk or a debugger. Restart it if it does not come back."
     return _down("process-frozen", subject, detail, evidence, action, signs)
 
@@ -131,7 +131,7 @@ def judge_starts(subject: object, starts_ms: list[int], now_ms: int, result: Res
             Finding(
                 code="crash-loop",
                 subject=str(subject),
-                detail="the agent keeps being started again, and each time may lose its work",
+                detail="it keeps being started again, and each time may lose its work",
                 evidence=f"{len(recent)} starts in the last {spoken(_CRASH_LOOP_S)}",
                 action="Read its log just before each start.",
                 since_ms=recent[0],

@@ -36,7 +36,7 @@ _OTHERS = "answers; delivery is not covered, but for the failures that OpenClaw 
 
 
 def _usual_home() -> Path:
-    homes = openclaw.usual_homes()
+    homes = openclaw.places()
     return next(filter(openclaw.is_home, homes), homes[0])
 
 
