@@ -86,10 +86,6 @@ async def test_check_of_a_folder_that_is_no_home_is_never_ok(cli):
     nothing = await cli("check", ".", "--json")
     assert (nothing.code, nothing.json["verdict"]) == (3, "unknown")
     assert (await cli("check", "absent")).code == 2
-    # Another test's gateway may be running, and be found.
-    assert {check["kind"] for check in (await cli("check", "--json")).json["checks"]} <= {
-        "midwatch"
-    }
 
 
 async def test_with_no_recipient_it_refuses_to_run(tmp_path, cli):

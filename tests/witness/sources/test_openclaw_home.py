@@ -44,6 +44,7 @@ def test_homes_are_found_where_openclaw_keeps_them(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENCLAW_STATE_DIR", str(tmp_path / "named"))
     (profile := tmp_path / ".openclaw-work").mkdir()
     assert openclaw.places() == [tmp_path / "named", tmp_path / ".openclaw", profile]
+    assert tmp_path / "named" not in openclaw.usual_homes()
     assert not openclaw.is_home(profile)
     (profile / "openclaw.json").touch()
     assert OpenClawCheck(name="it").home == profile
