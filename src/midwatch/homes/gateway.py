@@ -7,6 +7,7 @@ from pathlib import Path
 from midwatch.core.config import Settings, Table
 from midwatch.core.errors import ConfigError
 from midwatch.core.toml import read_toml
+from midwatch.homes import hermes
 
 DATABASE = "midwatch.db"
 LOCK = "gateway.lock"
@@ -23,7 +24,9 @@ class _Place(Settings, frozen=True, kw_only=True):
 
 def is_home(path: Path) -> bool:
     """Also where the database is gone, which is when it most needs to be looked at."""
-    return any(os.path.lexists(path / name) for name in (LOCK, DATABASE)) or _has_marker(path)
+    if os.path.lexists(path / DATABASE) or _has_marker(path):
+        return True
+    return os.path.lexists(path / LOCK) and not hermes.is_home(path)  # whose lock has our name
 
 
 def _has_marker(path: Path) -> bool:
