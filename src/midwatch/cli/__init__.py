@@ -35,8 +35,10 @@ def main() -> NoReturn:
     try:
         code = app(exit_on_error=False) or 0
         sys.stdout.flush()
-    except CycloptsError:  # already shown
+    except CycloptsError as error:  # already shown
         code = 2
+        if "--json" in sys.argv:
+            print_json({"error": redact(str(error))})
     except MidwatchError as error:
         code = _fail(str(error), error.exit_code)
     except BrokenPipeError:  # `| head`

@@ -8,7 +8,8 @@ from cyclopts import Parameter
 from midwatch.cli import reports
 from midwatch.cli.output import EXIT_CODES, Json, print_json
 from midwatch.core.clock import Clock
-from midwatch.core.errors import InvalidInput, Unavailable
+from midwatch.core.errors import ConfigError, InvalidInput, Unavailable
+from midwatch.core.secrets import redact
 
 if TYPE_CHECKING:
     from midwatch.witness.report import Report
@@ -40,6 +41,8 @@ def check(
 
 
 async def _configured(path: Path) -> "Report":
+    import asyncio
+
     from midwatch.server.witness.config import load
     from midwatch.witness.keeper import read_board
     from midwatch.witness.once import check_once
@@ -50,10 +53,23 @@ async def _configured(path: Path) -> "Report":
         board = read_board(plan.state)
     except (Unavailable, OSError) as error:
         trouble = [Remark("(witness)", f"what the witness remembers cannot be read: {error}")]
+    refusal = asyncio.create_task(asyncio.to_thread(_refusal, path))
     report = await check_once(plan.checks, plan.base, board, Clock())
+    if said := await refusal:
+        report.advice.append(Remark("(witness)", f"It would not start here: {said}"))
     report.unknown += trouble
     report.conclude()
     return report
+
+
+def _refusal(path: Path) -> str | None:
+    from midwatch.server.witness.config import load_to_run
+
+    try:
+        load_to_run(path, trial=True)
+    except ConfigError as error:
+        return redact(str(error))
+    return None
 
 
 async def _discovered(home: Path | None) -> "Report":
@@ -66,5 +82,6 @@ async def _discovered(home: Path | None) -> "Report":
     if not homes:
         nothing = "no Hermes, OpenClaw or Midwatch home was found"
         hint = f"in {home}" if home else "in the usual places. Name one: midwatch check FOLDER"
+        hint += ". For a witness's config, give -c" if home and home.suffix == ".toml" else ""
         report.unknown.append(Remark("(search)", f"{nothing} {hint}"))
     return report

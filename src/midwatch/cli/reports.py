@@ -88,7 +88,8 @@ def render_status(status: "Status") -> None:
 def _when(at: datetime | None) -> str:
     if at is None:
         return "never"
-    return f"{local_time(at)} ({spoken((datetime.now(UTC) - at).total_seconds())} ago)"
+    ago = spoken((datetime.now(UTC) - at).total_seconds())
+    return f"{local_time(at)} {at.astimezone():%Z} ({ago} ago)"
 
 
 def _line(text: str) -> str:

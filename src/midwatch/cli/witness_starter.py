@@ -104,7 +104,14 @@ def send_test_page(url: str) -> str | None:
         text=_TEST_TEXT,
         since_ms=Clock().now_ms(),
     )
-    page = Page(recipient="on-call", title=TEST_TITLE, body=_TEST_TEXT, tone="info", items=(item,))
+    page = Page(
+        recipient="on-call",
+        at_ms=item.since_ms,
+        title=TEST_TITLE,
+        body=_TEST_TEXT,
+        tone="info",
+        items=(item,),
+    )
     if not isinstance(result := asyncio.run(route.send(page)), Delivered):
         return f"{route.shown} did not take a test page: {result.error}"
     say(f"{route.shown} accepted a test page. See that it reaches you.")

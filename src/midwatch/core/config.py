@@ -91,6 +91,8 @@ class Table:
             return self._convert(key, value, shape)
         except ValueError as error:
             self.fail(key, str(error))
+        except RuntimeError as error:  # as Path.expanduser has it
+            self.fail(key, f"{error} For your own home, write ~/ with its slash.")
 
     def _convert(self, key: str, value: object, shape: Any) -> Any:
         origin, args = get_origin(shape), get_args(shape)

@@ -14,7 +14,8 @@ _TYPOGRAPHIC = "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
 _ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, *, top_only: bool = False) -> dict[str, Any]:
+    """With `top_only`, the keys above the first table; a mistake further down does not matter."""
     try:
         data = read_bounded(path, limits.CONFIG_BYTES)
     except FileNotFoundError:
@@ -24,6 +25,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
     text = re.sub(r"\r+\n?", "\n", decode_text(data, path))
+    text = re.split(r"(?m)^\s*\[", text)[0] if top_only else text
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -20,6 +20,7 @@ from midwatch.store import mounts
 R = TypeVar("R")
 
 _TRIES = 4
+_WITHOUT_WAL_S = 1.0
 _BUSY_TIMEOUT_MS = 500
 _STEPS_PER_LOOK_AT_THE_TIME = 20_000
 _MAGIC = b"SQLite format 3\0"
@@ -63,6 +64,8 @@ def read(path: Path, reader: Callable[[apsw.Connection], R], within_s: float = 1
         for tries_left in reversed(range(_TRIES)):
             options, before = _how_to_open(path), _fingerprint(path)
             locked = "readonly_shm" in options
+            if locked and not _sidecar(path, "wal").exists():  # then we keep its writers waiting
+                within_s = min(within_s, _WITHOUT_WAL_S)
             try:
                 found = _read(path, options, reader, within_s)
                 if locked or _fingerprint(path) == before:

@@ -11,7 +11,6 @@ from midwatch.core.logs import log
 from midwatch.core.secrets import recordable
 from midwatch.witness.board import Board, Incident, Silence
 from midwatch.witness.escalation import EVERY_CHECK
-from midwatch.witness.incidents import close
 
 LONGEST_SILENCE_S = 30 * 86_400
 
@@ -30,10 +29,12 @@ class Ack(Struct, frozen=True, forbid_unknown_fields=True):
         if self.test is not None:
             _require(self.test, board.inboxes, "recipient")
             board.inboxes[self.test].acked_ms = now_ms
-        ids = list(board.incidents) if self.all else self.incidents
+        # Of one that is held back, nobody may know yet.
+        told = [key for key, each in board.incidents.items() if each.level or not board.inboxes]
+        ids = [*self.incidents, *(told if self.all else ())]
         said = [_acknowledge(board, key, self.by, now_ms) for key in ids]
         said += [f"{self.test} has acknowledged a test page."] if self.test else []
-        return said or ["No incident is open."]
+        return said or ["No incident has been paged and is still open."]
 
 
 class Hush(Struct, frozen=True, forbid_unknown_fields=True):
@@ -100,8 +101,6 @@ def _acknowledge(board: Board, key: str, by: str, now_ms: int, *, seen_all: bool
     log(logging.INFO, "incident.acknowledged", incident=incident.id, by=incident.acked_by)
     for inbox in board.inboxes.values():
         inbox.notices.pop(incident.id, None)
-    if incident.is_event and not incident.fresh:
-        close(board, incident, "acknowledged", now_ms)
     return f"{_name(incident)} is acknowledged."
 
 

@@ -17,6 +17,11 @@ from midwatch.witness.results import Finding, Result
 News = Literal["opened", "worse", "escalated", "reminder", "resolved"]
 
 
+def kind_of(finding: Finding) -> str:
+    """Findings of one check and one kind are one incident."""
+    return finding.code + " (event)" * finding.event
+
+
 class Trend(Struct):
     """How the number that a check watches has moved."""
 
@@ -37,11 +42,12 @@ class Track(Struct, omit_defaults=True):
     """One check's latest run, and what it has seen lately."""
 
     target: str
+    settings: str = ""  # a hash of them
     result: Result | None = None
     ran_ms: int | None = None
     due_ms: int = 0
     memory: str | None = None
-    sightings: dict[str, Sighting] = {}  # by code, as are the next two
+    sightings: dict[str, Sighting] = {}  # by kind of finding, as are the next two
     blips: dict[str, list[int]] = {}  # sightings that went away again
     openings: dict[str, list[int]] = {}
     unknown_since_ms: int | None = None
@@ -76,6 +82,10 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     accepted: dict[str, int] = {}  # by recipient: when a route first took a page about it
 
     @property
+    def kind(self) -> str:
+        return kind_of(self.findings[0])
+
+    @property
     def is_event(self) -> bool:
         return all(finding.event for finding in self.findings)
 
@@ -84,9 +94,14 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         return any(finding.cause for finding in self.findings)
 
 
-class Notice(Struct, frozen=True):
+class Notice(Struct):
     news: News
     at_ms: int
+
+
+class Failure(Struct):
+    since_ms: int
+    error: str
 
 
 class Inbox(Struct, omit_defaults=True):
@@ -99,9 +114,10 @@ class Inbox(Struct, omit_defaults=True):
     rounds: int = 0  # of tries in which every route failed
     failing_since_ms: int | None = None
     due_ms: int = 0
-    in_doubt: bool = False  # a try may have arrived
+    tried_ms: int = 0
+    doubts: int = 0  # tries that may have arrived
     spent_ms: int = 0  # when its allowance of pages is whole again
-    errors: dict[int, tuple[int, str]] = {}  # by route: since when it fails, and why
+    errors: dict[int, Failure] = {}  # by route
     routes: str = ""  # a hash, by which new routes are known and tested
     tested_ms: int | None = None
     retested_ms: int = 0
@@ -121,7 +137,7 @@ class Sent(Struct, omit_defaults=True):
     acked_ms: int | None = None
 
 
-class Silence(Struct, frozen=True):
+class Silence(Struct):
     until_ms: int
     reason: str = ""
 

@@ -1,5 +1,6 @@
 """Who is to be told of an incident, and when: level by level, until someone acknowledges it."""
 
+import math
 from collections.abc import Iterable
 
 from midwatch.witness import network
@@ -10,6 +11,8 @@ _HOUR_S = 3_600
 REMINDERS_S = (_HOUR_S, 4 * _HOUR_S, *[24 * _HOUR_S] * 5)  # each counts from the page before
 _UPDATES_S = (60, 300, 900, _HOUR_S, 4 * _HOUR_S)  # the least time between news of one incident
 _AFTER_A_CAUSE_MS = 60_000  # for what it broke to mend itself
+_TOGETHER_MS = 600_000  # a failure that is older than this, and no `cause`, explains nothing new
+_LONGEST_HOLD_MS = 3_600_000
 _UNREACHED_MS = 60_000
 # A page may not get out meanwhile, and one summary afterwards says all that there is to say.
 _NETWORK_MAY_RETURN_MS = 300_000
@@ -24,11 +27,11 @@ class Escalation:
     def advance(self, *, surveying: bool) -> None:
         """While `surveying`, what predates the first run waits, so that it makes one summary."""
         for incident in self._board.incidents.values():
-            if cause := self.explanation(incident):
-                if cause.id:
-                    incident.not_before_ms = self._now + _AFTER_A_CAUSE_MS
-            elif self._may_speak(incident) and not (surveying and incident.predates):
-                self._advance(incident)
+            cause = self.explanation(incident) if incident.fresh or not incident.level else None
+            if cause and cause.id and not incident.level:
+                incident.not_before_ms = self._now + _AFTER_A_CAUSE_MS
+            if self._may_speak(incident) and not (surveying and incident.predates):
+                self._advance(incident, explained=cause is not None)
 
     def _may_speak(self, incident: Incident) -> bool:
         if (
@@ -41,36 +44,48 @@ class Escalation:
         return not quiet_reason(self._board, self._plan, incident.check, self._now)
 
     def explanation(self, incident: Incident) -> Incident | None:
-        """The incident that accounts for this one. Its id is empty if it is not confirmed yet."""
-        if incident.is_event:
+        """The incident that accounts for this one. Its id is empty if it is not confirmed yet.
+
+        An explanation may be wrong, so none holds for long.
+        """
+        held_ms = self._now - max(incident.opened_ms, incident.told_ms or 0)
+        if incident.is_event or held_ms > _LONGEST_HOLD_MS:
             return None
         check = self._plan.checks.get(incident.check)
         own = [] if incident.is_cause else [incident.check]
-        new = 0 <= self._now - incident.opened_ms < _AFTER_A_CAUSE_MS
+        unsure = None
         for name in (*own, *(check.depends_on if check else ())):
+            if name != incident.check and quiet_reason(self._board, self._plan, name, self._now):
+                continue
             track = self._board.tracks[name]
-            if new and name != incident.check and (track.ran_ms or 0) < incident.seen_ms:
-                return _unconfirmed(incident)  # it is being looked at again
+            if name != incident.check and (track.ran_ms or 0) < incident.seen_ms:
+                unsure = _unconfirmed(incident)  # it is being looked at again
             for finding in track.result.findings if track.result else ():
-                about_all = name != incident.check and not (finding.occurrence or finding.event)
-                if finding.cause or about_all:
-                    return self._find(name, finding.code) or _unconfirmed(incident)
-        return None
+                if finding.cause or (name != incident.check and not finding.event):
+                    if (found := self._find(name, finding.code)) is None:
+                        unsure = _unconfirmed(incident)
+                    elif finding.cause or _began_together(found, incident):
+                        return found
+        return unsure if held_ms < _AFTER_A_CAUSE_MS else None
 
     def _find(self, check: str, code: str) -> Incident | None:
         incidents = self._board.incidents.values()
         return next((i for i in incidents if (i.check, i.code) == (check, code)), None)
 
-    def _advance(self, incident: Incident) -> None:
+    def _advance(self, incident: Incident, *, explained: bool) -> None:
+        """An explanation holds back news, but never an escalation that has begun."""
         if not (levels := self._plan.levels):
             return
         if not incident.acked_ms and not self._told(incident):
-            self._tell(incident, "opened", levels[0])
-        elif incident.fresh and self._now >= self._update_due_ms(incident):
+            if not explained:
+                self._tell(incident, "opened", levels[0])
+        elif incident.fresh and not explained and self._now >= self._update_due_ms(incident):
             quiet = self._now - (incident.told_ms or 0) > 24 * _HOUR_S * 1000
             incident.updates = 1 if quiet else incident.updates + 1
             level = levels[0] if incident.acked_ms else max(incident.level, levels[0])
+            escalates_ms = None if incident.acked_ms or level >= levels[-1] else incident.next_ms
             self._tell(incident, "worse", level)
+            incident.next_ms = escalates_ms or incident.next_ms
         elif not incident.acked_ms and not incident.clear_since_ms:
             self._insist(incident, [level for level in levels if level > incident.level])
 
@@ -104,8 +119,10 @@ class Escalation:
             incident, news, (r for r in self._plan.recipients if lowest <= r.level <= level)
         )
 
-    def recovered(self, incident: Incident) -> None:
+    def closed(self, incident: Incident) -> None:
         told = self._told(incident)
+        if incident.outcome == "acknowledged":  # which only a service needs to hear
+            told = [r for r in told if any(route.keeps_incidents for route in r.routes)]
         quiet = quiet_reason(self._board, self._plan, incident.check, self._now)
         if incident.code == network.LOST and not told and not quiet:
             told = [r for r in self._plan.recipients if r.level == self._plan.levels[0]]
@@ -133,6 +150,10 @@ class Escalation:
         """Nobody can acknowledge a page that reaches nobody, so there is no use in waiting."""
         since = [self._inbox(recipient).failing_since_ms for recipient in self._told(incident)]
         return not incident.accepted and all(at and self._now - at >= _UNREACHED_MS for at in since)
+
+
+def _began_together(first: Incident, second: Incident) -> bool:
+    return second.seen_ms < min(first.seen_ms + _TOGETHER_MS, first.acked_ms or math.inf)
 
 
 def _unconfirmed(like: Incident) -> Incident:

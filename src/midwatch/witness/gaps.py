@@ -4,8 +4,11 @@ What it watches has probably stood still too, so such time must not make anythin
 """
 
 import logging
+import time
+from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from midwatch.core.clock import Clock, spoken
 from midwatch.core.logs import log
@@ -17,6 +20,7 @@ _SMALLEST_MS = 2_000
 _WAKING_MS = 120_000  # an agent can take this long to come back after the machine does
 _LONGEST_EXCUSE_MS = 3_600_000  # or a laptop that sleeps every night would excuse a daily job
 _MOST_GAPS = 100
+_BUSY_SHARE = 0.1
 
 
 class Gaps:
@@ -25,6 +29,7 @@ class Gaps:
         self._board = board
         self._clock = clock
         self._wall_ms, self._monotonic = clock.now_ms(), clock.monotonic()
+        self._cpu_s = time.process_time()
 
     def note_boot(self, booted_ms: int) -> None:
         """Other downtime excuses nothing: deadlines outlast a restart of the witness alone."""
@@ -34,9 +39,11 @@ class Gaps:
     def look(self) -> None:
         """Call every TICK_S, and before acting on the time."""
         now_ms, monotonic = self._clock.now_ms(), self._clock.monotonic()
-        lived_ms = min(monotonic - self._monotonic, TICK_S) * 1000
-        length_ms = round(now_ms - self._wall_ms - lived_ms)
-        self._wall_ms, self._monotonic = now_ms, monotonic
+        passed_s, cpu_s = monotonic - self._monotonic, time.process_time()
+        busy = cpu_s - self._cpu_s > passed_s * _BUSY_SHARE  # its own hard work excuses nobody
+        lived_s = passed_s if busy else min(passed_s, TICK_S)
+        length_ms = round(now_ms - self._wall_ms - lived_s * 1000)
+        self._wall_ms, self._monotonic, self._cpu_s = now_ms, monotonic, cpu_s
         if abs(length_ms) >= _SMALLEST_MS:
             self._record(now_ms, length_ms)
 
@@ -44,17 +51,35 @@ class Gaps:
         log(logging.WARNING, "clock.gap", length_ms=length_ms)
         self.count += 1
         board = self._board
-        past = [(end + min(length_ms, 0), length) for end, length in board.own.gaps[-_MOST_GAPS:]]
-        board.own.gaps = [*past, (end_ms, length_ms)]
-        for track in board.tracks.values():
-            _shift(track, length_ms, "due_ms", "unknown_since_ms")
-            for sighting in track.sightings.values():
-                _shift(sighting, length_ms, "since_ms")
-        for incident in board.incidents.values():
-            _shift(incident, length_ms, "next_ms", "not_before_ms", "clear_since_ms")
-        for inbox in board.inboxes.values():
-            _shift(inbox, length_ms, "failing_since_ms")
-            _shift(inbox, min(length_ms, 0), "due_ms", "spent_ms")
+        if length_ms < 0:
+            _put_back(board.records(), length_ms)
+            board.own.gaps = [(end + length_ms, length) for end, length in board.own.gaps]
+        else:
+            _postpone(board, length_ms)
+        board.own.gaps = [*board.own.gaps[-_MOST_GAPS:], (end_ms, length_ms)]
+
+
+def _postpone(board: Board, by_ms: int) -> None:
+    """What waits for a time to pass does not count time that was skipped."""
+    for track in board.tracks.values():
+        _shift(track, by_ms, "due_ms", "unknown_since_ms")
+        for sighting in track.sightings.values():
+            _shift(sighting, by_ms, "since_ms")
+    for incident in board.incidents.values():
+        _shift(incident, by_ms, "next_ms", "not_before_ms", "clear_since_ms")
+    for inbox in board.inboxes.values():
+        _shift(inbox, by_ms, "failing_since_ms")
+
+
+def _put_back(records: Iterable[tuple[object, object]], by_ms: int) -> None:
+    """Every instant of the witness's own goes back with the clock. They are named `..._ms`."""
+    for _, record in records:
+        if isinstance(record, Struct) and not isinstance(record, Result):
+            for name, value in asdict(record).items():
+                if name.endswith("_ms"):
+                    _shift(record, by_ms, name)
+                elif isinstance(value, dict):
+                    _put_back(value.items(), by_ms)
 
 
 def _shift(record: object, by_ms: int, *fields: str) -> None:
@@ -63,12 +88,19 @@ def _shift(record: object, by_ms: int, *fields: str) -> None:
             setattr(record, name, at_ms + by_ms)
 
 
-def excuse(result: Result, gaps: list[tuple[int, int]], now_ms: int, keep: set[str]) -> Result:
-    """Turn findings that a gap could explain into doubts, unless their code is in `keep`."""
+def excuse(
+    result: Result, gaps: list[tuple[int, int]], now_ms: int, keep: set[str], so_far_s: float
+) -> Result:
+    """Turn findings that a gap could explain into doubts, unless their code is in `keep`.
+
+    However many gaps follow each other, there is a limit to how long that goes on.
+    """
     excused = {
         finding: left_ms
         for finding in result.findings
-        if finding.code not in keep and (left_ms := _left_ms(finding, gaps, now_ms)) > 0
+        if finding.code not in keep
+        and so_far_s * 1000 < (_LONGEST_EXCUSE_MS if finding.allowed_s else 2 * _WAKING_MS)
+        and (left_ms := _left_ms(finding, gaps, now_ms)) > 0
     }
     if not excused:
         return result

@@ -7,13 +7,13 @@ from typing import Literal
 
 from midwatch.core.clock import spoken
 from midwatch.core.logs import log
-from midwatch.witness.board import Board, Incident, Sighting, Track, Trend
+from midwatch.witness.board import Board, Incident, Sighting, Track, Trend, kind_of
 from midwatch.witness.results import BLIP_S, Finding, Result
 
 UNKNOWN = "check-unknown"
 UNKNOWN_PAGES_S = 300
 _KEPT_FINDINGS = 20
-_KNOWN_FINDINGS = 1_000
+_KNOWN_EVENTS = 1_000
 _LATELY_MS = 3_600_000
 _BLIPS = 4  # within that time are a fault, though none of them lasted
 _FLAPS = 3  # openings within that time; it must then stay clear for this long to be over:
@@ -32,16 +32,16 @@ class Judge:
         self.changed = False
         self._board, self._name, self._now, self._on_close = board, name, now_ms, on_close
         self._track = board.tracks[name]
-        self._open = {i.code: i for i in board.incidents.values() if i.check == name}
+        self._open = {i.kind: i for i in board.incidents.values() if i.check == name}
 
     def apply(self, result: Result, every_s: float, for_s: float | None) -> float | None:
         """Returns how soon a sighting could be confirmed, if there is one."""
         track = self._track
         groups: dict[str, list[Finding]] = {}
         for finding in (*result.findings, *self._lasting_doubt(result)):
-            groups.setdefault(finding.code, []).append(finding)
+            groups.setdefault(kind_of(finding), []).append(finding)
         for code in (self._open.keys() | track.sightings.keys()) - groups.keys():
-            if code == UNKNOWN or not _may_hide(result, code, self._open.get(code)):
+            if not _may_hide(result, code, self._open.get(code)):
                 self._gone(code)
         waits = []
         for code, findings in groups.items():
@@ -94,10 +94,10 @@ class Judge:
         incident = Incident(
             id=self._board.next_id(),
             check=self._name,
-            code=code,
+            code=findings[0].code,
             findings=findings[:_KEPT_FINDINGS],
             count=len(findings),
-            known=list(map(_mark, findings)),
+            known=[mark for finding in findings for mark in _marks(finding)],
             seen_ms=sighting.since_ms,
             opened_ms=self._now,
             predates=sighting.predates,
@@ -109,19 +109,22 @@ class Judge:
 
     def _update(self, incident: Incident, findings: list[Finding]) -> None:
         known = set(incident.known)
-        new = [finding for finding in findings if _mark(finding) not in known]
+        new = [finding for finding in findings if not known.issuperset(_marks(finding))]
+        came_back = incident.clear_since_ms is not None and incident.acked_ms is not None
         incident.clear_since_ms = None
         if incident.is_event:
             incident.findings = [*new, *incident.findings][:_KEPT_FINDINGS]
             incident.count += len(new)
-        else:  # the order that was last told, so that news stays in front until its page is made
+            marks = [*(mark for finding in new for mark in _marks(finding)), *incident.known]
+            incident.known = marks[:_KNOWN_EVENTS]
+        else:
+            # News goes first, and stays there until its page is made. One that has gone is
+            # forgotten, so that its coming back is news.
             order = {mark: number for number, mark in enumerate(incident.known)}
-            ranked = sorted(findings, key=lambda finding: order.get(_mark(finding), -1))
+            ranked = sorted(findings, key=lambda f: min(order.get(m, -1) for m in _marks(f)))
             incident.findings, incident.count = ranked[:_KEPT_FINDINGS], len(findings)
-            # One that has gone is forgotten, so that its coming back is news.
-            incident.known = [mark for mark in map(_mark, ranked) if mark in known]
-        if new:
-            incident.known = [*map(_mark, new), *incident.known][:_KNOWN_FINDINGS]
+            incident.known = [mark for finding in ranked for mark in _marks(finding)]
+        if new or came_back:
             incident.fresh = self.changed = True
 
     def _gone(self, code: str) -> None:
@@ -148,6 +151,8 @@ def _named(incident: Incident) -> dict[str, object]:
 
 def _may_hide(result: Result, code: str, incident: Incident | None) -> bool:
     """A finding that is absent has not gone, if this run could not have seen it."""
+    if code == UNKNOWN:
+        return bool(result.doubts)
     if any(not doubt.codes or code in doubt.codes for doubt in result.doubts):
         return True
     causes = {finding.code for finding in result.findings if finding.cause}
@@ -164,9 +169,12 @@ def _confirm_s(finding: Finding, every_s: float, for_s: float | None) -> float:
     return 0 if finding.allowed_s is not None else min(every_s, BLIP_S)
 
 
-def _mark(finding: Finding) -> str:
+def _marks(finding: Finding) -> list[str]:
     moment = f"{finding.since_ms} {finding.evidence}" if finding.event else ""
-    return sha256(f"{finding.subject}\0{finding.occurrence}\0{moment}".encode()).hexdigest()[:12]
+    return [
+        sha256(f"{finding.subject}\0{each}\0{moment}".encode(errors="replace")).hexdigest()[:12]
+        for each in finding.occurrence.split("\n")
+    ]
 
 
 def _follow(track: Track, value: float | None) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from midwatch.witness.checks.base import Check
+from midwatch.witness.checks.base import Check, NoPath
 from midwatch.witness.looking import Seen
 from midwatch.witness.results import Doubt, Finding, Result
 
-LOST = "network-lost"
+LOST = "network-lost"  # certainly on our side
+NONE_REACHED = "hosts-unreachable"  # on ours, or on all of theirs
 _CONTROLS = 3
 
 
@@ -22,7 +23,7 @@ class Network:
         self._hosts = {name: host for name, c in checks.items() if (host := c.footprint().host)}
         self._alone = len(set(self._hosts.values())) < 2
         self._reached: dict[str, float] = {}  # by host: when its latest good run began
-        self._failed: dict[str, tuple[float, str]] = {}  # by check: when, and how
+        self._failed: dict[str, tuple[float, NoPath]] = {}  # by check: when, and how
         self._blamed: set[str] = set()
 
     def judge(self, name: str, seen: Seen, began: float, now: float) -> Result:
@@ -33,13 +34,13 @@ class Network:
             if host and not seen.result.doubts:
                 self._reached[host] = began
             return seen.result
-        failed_at, _ = self._failed.get(name, (now, ""))
+        failed_at, _ = self._failed.get(name, (now, None))
         proved = any(failed_at <= at <= began for h, at in self._reached.items() if h != host)
         if proved or name in self._blamed or (self._alone and not seen.no_path.ours):
             self._failed.pop(name, None)
             self._blamed.add(name)
             return seen.result
-        self._failed[name] = (now, str(seen.no_path))
+        self._failed[name] = (now, seen.no_path)
         return cut_off(seen)
 
     def in_doubt(self, name: str) -> bool:
@@ -60,14 +61,16 @@ class Network:
             return []
         names = sorted(self._failed)
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        ours = all(error.ours for _, error in self._failed.values())
+        whose = "the witness's network" if ours else "either they or the witness's network"
         return [
             Finding(
-                code=LOST,
-                subject="the witness's network",
-                detail=f"no other machine could be reached, so {len(names)} check(s) could not "
-                f"tell: {', '.join(names[:5])}{more}",
-                evidence=self._failed[names[0]][1],
-                action="Check the network, name server and proxy of the witness's machine.",
-                confirm_s=45,
+                code=LOST if ours else NONE_REACHED,
+                subject="other machines",
+                detail=f"none could be reached, so {whose} must be down, and {len(names)} check(s) "
+                f"could not tell: {', '.join(names[:5])}{more}",
+                evidence=str(self._failed[names[0]][1]),
+                action="Check those machines; then the witness's network, name server and proxy.",
+                confirm_s=45 if ours else 20,
             )
         ]

@@ -36,7 +36,9 @@ async def check_once(
     found = report.Report()
     for name, each in seen.items():
         ours = each.no_path and (cut_off or each.no_path.ours)
-        result = with_events(network.cut_off(each) if ours else each.result, board, name)
+        result = with_events(
+            network.cut_off(each) if ours else each.result, board, name, clock.now_ms()
+        )
         found.add(report.checked(checks[name], result), result)
     found.conclude()
     return found

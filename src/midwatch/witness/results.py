@@ -32,7 +32,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     event: bool = False
     # It explains whatever else goes wrong in this check meanwhile, which then pages nobody.
     cause: bool = False
-    # Changes when the same thing happens to the same subject again, which then pages again.
+    # Changes when the same thing happens to the same subject again, which then pages again. It
+    # may list several, one a line; only one that is added is then news.
     occurrence: str = ""
 
 

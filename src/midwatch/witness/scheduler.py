@@ -31,7 +31,9 @@ class Scheduler:
         self, board: Board, plan: Plan, clock: Clock, gaps: gaps.Gaps, record: Record
     ) -> None:
         self.network = Network(plan.checks)
-        self.runs = 0
+        self.retired = False  # for another plan; its tasks may take a moment to end
+        self._disturbed: set[str] = set()
+        self._excused_at: dict[str, float] = {}
         self._board, self._plan, self._clock, self._gaps = board, plan, clock, gaps
         self._record = record
         self._wakes = {name: asyncio.Event() for name in plan.checks}
@@ -64,14 +66,19 @@ class Scheduler:
                 tasks.create_task(self._keep(check, number * _STAGGER_S % check.every_s))
 
     async def _keep(self, check: Check, wait_s: float) -> None:
+        if self.retired:
+            return
         track, wake = self._board.tracks[check.name], self._wakes[check.name]
         if check.every_s > _COSTLY_S:
             wait_s = min(max((track.due_ms - self._clock.now_ms()) / 1000, wait_s), check.every_s)
         stuck: set[Future[Any]] = set()
         threads.unfinished.set(stuck)
         while True:
-            track.due_ms = self._clock.now_ms() + round(wait_s * 1000)
+            if check.name not in self._disturbed:
+                track.due_ms = self._clock.now_ms() + round(wait_s * 1000)
             await self._clock.wait(wake, wait_s)
+            if self.retired:
+                return
             wait_s = max(await self._run_once(check, stuck), _SOONEST_S)
 
     async def _run_once(self, check: Check, stuck: set[Future[Any]]) -> float:
@@ -83,14 +90,16 @@ class Scheduler:
         else:
             seen = await look_at(check, look)
         self._gaps.look()
-        if gap != self._gaps.count:  # its timeouts and its idea of the time were both disturbed
+        # A gap disturbs its timeouts and its idea of the time; but it must get to count some time.
+        if self.retired or (gap != self._gaps.count and check.name not in self._disturbed):
+            self._disturbed.add(check.name)
             return 0
+        self._disturbed.discard(check.name)
         track, now = self._board.tracks[check.name], self._clock.monotonic()
         track.memory = None if seen.memory is None else seen.memory.decode()
         result = self._qualified(check, self.network.judge(check.name, seen, began, now))
         before = track.result.verdict if track.result else None
         waits = [check.every_s - (now - began), result.again_s, self._record(check, result)]
-        self.runs += 1
         if result.findings and before != "failing":
             for name in check.depends_on:
                 self.poke(name)
@@ -110,7 +119,13 @@ class Scheduler:
 
     def _qualified(self, check: Check, result: Result) -> Result:
         if not result.findings:
+            self._excused_at.pop(check.name, None)
             return result
         board = self._board
         already = {i.code for i in board.incidents.values() if i.check == check.name}
-        return gaps.excuse(result, board.own.gaps, self._clock.now_ms(), already)
+        now = self._clock.monotonic()
+        since = self._excused_at.pop(check.name, now)
+        excused = gaps.excuse(result, board.own.gaps, self._clock.now_ms(), already, now - since)
+        if excused is not result or board.tracks[check.name].sightings or not already:
+            self._excused_at[check.name] = since
+        return excused

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from midwatch.core.clock import spoken
 from midwatch.witness import report
-from midwatch.witness.board import Board, Incident, Track
+from midwatch.witness.board import Board, Failure, Incident, Track
 from midwatch.witness.checks.base import Check
 from midwatch.witness.escalation import Escalation, quiet_reason
 from midwatch.witness.plan import OWN, Plan, Recipient
@@ -17,6 +17,7 @@ from midwatch.witness.results import Doubt, Finding, Result
 _SLACK_S = 10
 _NOBODY_MS = 300_000
 _CLOSED_SHOWN = 20
+_RECALLED_MS = 7 * 86_400_000
 
 
 class IncidentStatus(Struct, frozen=True, kw_only=True):
@@ -61,13 +62,15 @@ def status(board: Board, plan: Plan, now_ms: int, pid: int | None) -> Status:
     found = Status(pid=pid, heartbeat_at=at(own.heartbeat_ms), heartbeat_error=own.heartbeat_error)
     for name, check in plan.checks.items():
         track = board.tracks.get(name) or Track("")
-        result = with_events(_current(check, track, now_ms, pid is not None), board, name)
+        result = with_events(_current(check, track, now_ms, pid is not None), board, name, now_ms)
         quiet = quiet_reason(board, plan, name, now_ms)
         found.add(
             replace(report.checked(check, result), ran_at=at(track.ran_ms), quiet=quiet), result
         )
-    own_incidents = (incident for incident in board.incidents.values() if incident.check == OWN)
-    found.findings += report.found(OWN, (f for i in own_incidents for f in i.findings))
+    mine = board.tracks[OWN].result if OWN in board.tracks else None
+    for name in {OWN, *(each.check for each in board.incidents.values())} - plan.checks.keys():
+        result = mine if mine and name == OWN else Result()  # a check that is gone leaves events
+        found.findings += report.found(name, with_events(result, board, name, now_ms).findings)
     found.unknown += [Remark(OWN, reason) for reason in nobody_is_told(board, plan, now_ms)]
     found.advice += [Remark(OWN, advice) for advice in _advice(board, plan)]
     incidents = [*board.incidents.values(), *list(board.closed.values())[-_CLOSED_SHOWN:]]
@@ -91,7 +94,7 @@ def _current(check: Check, track: Track, now_ms: int, running: bool) -> Result:
     return Result(findings=track.result.findings, doubts=[Doubt(f"{why}; it last ran {ago} ago")])
 
 
-def with_events(result: Result, board: Board, name: str) -> Result:
+def with_events(result: Result, board: Board, name: str, now_ms: int) -> Result:
     """An event is reported by one run only, and stands until it is acknowledged."""
     events: list[Finding] = [
         finding
@@ -99,18 +102,26 @@ def with_events(result: Result, board: Board, name: str) -> Result:
         if incident.check == name and incident.is_event
         for finding in incident.findings
     ]
-    return replace(result, findings=list(dict.fromkeys([*result.findings, *events])))
+    past = [
+        f"{incident.code} was acknowledged by {incident.acked_by}, and may not be mended: "
+        f"{incident.findings[0].evidence}"
+        for incident in board.closed.values()
+        if (incident.check, incident.outcome) == (name, "acknowledged")
+        and now_ms - (incident.closed_ms or 0) < _RECALLED_MS
+    ]
+    findings = list(dict.fromkeys([*result.findings, *events]))
+    return replace(result, findings=findings, advice=[*result.advice, *past[-5:]])
 
 
 def nobody_is_told(board: Board, plan: Plan, now_ms: int) -> list[str]:
     errors = [
-        inbox.errors.get(number, (now_ms, ""))
+        inbox.errors.get(number) or Failure(now_ms, "")
         for recipient in plan.recipients
         if (inbox := board.inboxes.get(recipient.name))
         for number in range(len(recipient.routes))
     ]
-    if errors and all(now_ms - since >= _NOBODY_MS for since, _ in errors):
-        return [f"no route takes a page: {errors[0][1]}"]
+    if errors and all(now_ms - failure.since_ms >= _NOBODY_MS for failure in errors):
+        return [f"no route takes a page: {errors[0].error}"]
     return []
 
 
@@ -162,7 +173,7 @@ def _recipient(recipient: Recipient, board: Board) -> RecipientStatus:
         name=recipient.name,
         level=recipient.level,
         routes=[
-            RouteStatus(route.shown, errors[number][1] if number in errors else None)
+            RouteStatus(route.shown, errors[number].error if number in errors else None)
             for number, route in enumerate(recipient.routes)
         ],
         waiting=len(inbox.notices) if inbox else 0,

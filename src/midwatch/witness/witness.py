@@ -5,30 +5,34 @@ import hmac
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
+from hashlib import sha256
 
 from midwatch.core.clock import Clock
 from midwatch.core.errors import NotFound
 from midwatch.core.logs import log
 from midwatch.outbox.outbox import Outbox
-from midwatch.witness import actions, heartbeat, status
+from midwatch.witness import actions, heartbeat, network, status
 from midwatch.witness.board import Incident, Track
 from midwatch.witness.checks.base import Check
 from midwatch.witness.checks.ping import PingCheck
 from midwatch.witness.escalation import Escalation
 from midwatch.witness.gaps import TICK_S, Gaps
-from midwatch.witness.incidents import Judge, close
+from midwatch.witness.incidents import Judge, Outcome, close
 from midwatch.witness.keeper import Keeper
 from midwatch.witness.once import identity
+from midwatch.witness.own import Job, OwnTroubles
 from midwatch.witness.paging import links
 from midwatch.witness.paging.pager import CHANNEL, REPEAT_MARK, Pager
 from midwatch.witness.paging.telegram import Buttons, TelegramRoute
 from midwatch.witness.plan import OWN, Plan
-from midwatch.witness.results import Finding, Result
+from midwatch.witness.results import Doubt, Result
 from midwatch.witness.scheduler import Scheduler
 
 _FIRST_RUNS_S = 3  # how long the first summary waits for a slow check
 _FIRST_SIGHTINGS_S = 30  # and for findings that have to be seen again
 _KEPT = 500  # closed incidents, and pages
+_RELEARNS_S = 45
 
 
 class Witness:
@@ -37,7 +41,7 @@ class Witness:
 
     def __init__(self, keeper: Keeper, plan: Plan, clock: Clock, booted_ms: int) -> None:
         self.board = keeper.board
-        self.config_error: str | None = None
+        self.own = OwnTroubles(clock)
         self._keeper, self._clock = keeper, clock
         self._gaps = Gaps(self.board, clock)
         self._gaps.note_boot(booted_ms)
@@ -50,38 +54,37 @@ class Witness:
 
     def adopt(self, plan: Plan) -> None:
         """Go on with another plan. What is known of the checks that stay is kept."""
+        if self._jobs:
+            self.scheduler.retired = True
         for job in self._jobs:
             job.cancel()
         board, now = self.board, self._clock.now_ms()
         self.plan, self._adopted_at = plan, self._clock.monotonic()
-        tracks = {}
-        for name, target in ((OWN, OWN), *((n, identity(c)) for n, c in plan.checks.items())):
-            kept = board.tracks.get(name)
-            tracks[name] = kept if kept and kept.target == target else Track(target)
-            tracks[name].due_ms = max(tracks[name].due_ms, now)
-        tracks[OWN].ran_ms = now
-        for incident in list(board.incidents.values()):
-            if tracks.get(incident.check) is not board.tracks.get(incident.check):
-                close(board, incident, "removed", now)
-                for inbox in board.inboxes.values():
-                    inbox.notices.pop(incident.id, None)
-        board.tracks = tracks
+        before = board.tracks
+        board.tracks = {name: _track(before.get(name), c, now) for name, c in plan.checks.items()}
+        board.tracks[OWN] = before.get(OWN) or Track(OWN, ran_ms=now)
         self._pager.adopt(plan)
+        for incident in list(board.incidents.values()):
+            kept = board.tracks.get(incident.check) is before.get(incident.check)
+            if not kept and not incident.is_event:
+                self._close(incident, "removed")
         self.scheduler = Scheduler(board, plan, self._clock, self._gaps, self._record)
         self._replanned.set()
 
     async def run(self) -> None:
         """Until cancelled. The outbox is run by the caller, who drains it afterwards."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._tick())
+            tasks.create_task(self.own.tended("escalation", self._tick))
             while True:
                 await self._replanned.wait()
                 self._replanned.clear()
-                self._buttons = self._bots()
-                jobs = [self.scheduler.run(), *(buttons.run() for buttons in self._buttons)]
-                if url := self.plan.heartbeat:
-                    jobs.append(heartbeat.beat(url, self.board.own, self.unfit, self._clock))
-                self._jobs = [tasks.create_task(job) for job in jobs]
+                self._buttons, url = self._bots(), self.plan.heartbeat
+                jobs: list[tuple[str, Job]] = [("checks", self.scheduler.run)]
+                jobs += [("buttons", buttons.run) for buttons in self._buttons]
+                if url:
+                    beat = partial(heartbeat.beat, url, self.board.own, self.unfit, self._clock)
+                    jobs.append(("heartbeat", beat))
+                self._jobs = [tasks.create_task(self.own.tended(*job)) for job in jobs]
 
     def _bots(self) -> list[Buttons]:
         routes = [r for p in self.plan.recipients for r in p.routes if isinstance(r, TelegramRoute)]
@@ -94,12 +97,18 @@ class Witness:
         while True:
             self._gaps.look()
             self.board.own.alive_ms = self._clock.now_ms()
-            self._judge(OWN, Result(findings=self._own_findings()), TICK_S, None)
-            escalation = Escalation(self.board, self.plan, self._clock.now_ms())
-            escalation.advance(surveying=self._surveying())
-            self._follow_up(escalation.changed)
+            self._judge(OWN, self._own_result(), TICK_S, None)
+            for incident in list(self.board.incidents.values()):
+                if incident.is_event and incident.acked_ms and not incident.fresh:
+                    self._close(incident, "acknowledged")
+            self._escalate()
             self._forget()
             await self._clock.sleep(TICK_S)
+
+    def _escalate(self) -> None:
+        escalation = Escalation(self.board, self.plan, self._clock.now_ms())
+        escalation.advance(surveying=self._surveying())
+        self._follow_up(escalation.changed)
 
     def _record(self, check: Check, result: Result) -> float | None:
         return self._judge(check.name, result, check.every_s, check.for_s)
@@ -107,13 +116,20 @@ class Witness:
     def _judge(
         self, name: str, result: Result, every_s: float, for_s: float | None
     ) -> float | None:
-        judge = Judge(self.board, name, self._clock.now_ms(), self._recovered)
+        judge = Judge(self.board, name, self._clock.now_ms(), self._announce_end)
         wait_s = judge.apply(result, every_s, for_s)
+        if judge.changed:  # now, or what is over by the next tick would be told to nobody
+            self._escalate()
         self._follow_up(judge.changed)
         return wait_s
 
-    def _recovered(self, incident: Incident) -> None:
-        Escalation(self.board, self.plan, self._clock.now_ms()).recovered(incident)
+    def _close(self, incident: Incident, outcome: Outcome) -> None:
+        close(self.board, incident, outcome, self._clock.now_ms())
+        self._announce_end(incident)
+        self._follow_up(True)
+
+    def _announce_end(self, incident: Incident) -> None:
+        Escalation(self.board, self.plan, self._clock.now_ms()).closed(incident)
 
     def _follow_up(self, changed: bool) -> None:
         if changed:
@@ -129,21 +145,14 @@ class Witness:
             return True
         return any(sighting.predates for track in tracks for sighting in track.sightings.values())
 
-    def _own_findings(self) -> list[Finding]:
+    def _own_result(self) -> Result:
         found = self._keeper.findings() + self.scheduler.network.findings()
         found += [finding for buttons in self._buttons for finding in buttons.findings()]
-        if self.config_error:
-            found.append(
-                Finding(
-                    code="config-invalid",
-                    subject="the witness's config",
-                    detail="it cannot be used as it is now, so the last good one still runs",
-                    evidence=self.config_error,
-                    action="Mend it. The witness would refuse to start with it.",
-                    confirm_s=120,  # someone may be in the middle of editing it
-                )
-            )
-        return found
+        found += self.own.findings()
+        # Until its checks have run again, it does not know that the network is back.
+        new = self._clock.monotonic() - self._adopted_at < _RELEARNS_S
+        unsure = [Doubt("", (network.LOST, network.NONE_REACHED), passing=True)]
+        return Result(findings=found, doubts=unsure if new else [])
 
     def _forget(self) -> None:
         board, now = self.board, self._clock.now_ms()
@@ -155,9 +164,8 @@ class Witness:
                 break
             del board.pages[key]
         for key in list(board.closed)[:-_KEPT]:
-            del board.closed[key]
-            for inbox in board.inboxes.values():
-                inbox.notices.pop(key, None)
+            if not any(key in inbox.notices for inbox in board.inboxes.values()):
+                del board.closed[key]
 
     def unfit(self) -> list[str]:
         """Why it cannot be relied on just now. What it watches may be failing all the same."""
@@ -166,7 +174,7 @@ class Witness:
         reasons = [f"{len(late)} check(s) are overdue, such as {late[0]}"] if late else []
         if not any(tracks[name].ran_ms for name in self.plan.checks):
             reasons.append("no check has run yet")
-        return reasons + status.nobody_is_told(self.board, self.plan, now)
+        return reasons + self.own.faults() + status.nobody_is_told(self.board, self.plan, now)
 
     def status(self) -> status.Status:
         return status.status(self.board, self.plan, self._clock.now_ms(), os.getpid())
@@ -201,3 +209,12 @@ class Witness:
         self._pager.wake()
         await self._keeper.saved()
         return said
+
+
+def _track(kept: Track | None, check: Check, now_ms: int) -> Track:
+    """Its memory goes with its target. With any other change, it is run again at once."""
+    track = kept if kept and kept.target == identity(check) else Track(identity(check))
+    settings = sha256(repr(check).encode(errors="replace")).hexdigest()[:16]
+    track.due_ms = max(track.due_ms, now_ms) if track.settings == settings else now_ms
+    track.settings = settings
+    return track

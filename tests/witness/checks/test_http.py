@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from midwatch.core.errors import ConfigError
+from midwatch.witness.checks import texts
 from tests.support.checks import Watched, codes
 from tests.support.site import Site
 
@@ -159,7 +160,7 @@ async def test_a_condition_on_the_claim_is_judged_only_with_one(site, watch):
     site.serve("September report")
     watched = watch('expect = "body.contains(claim.title)"')
     alone = await watched()
-    assert alone.verdict == "ok" and list(alone.coverage) == ["body.contains(claim.title)"]
+    assert alone.verdict == "unknown" and list(alone.coverage) == ["body.contains(claim.title)"]
     assert codes(await watched(claim={"title": "October"})) == ["condition-failed"]
     assert codes(await watched(claim={"other": "September"})) == ["condition-failed"]
     assert (await watched(claim={"title": "September"})).verdict == "ok"
@@ -215,3 +216,7 @@ async def test_without_a_browser_nothing_can_be_told(site, watch, monkeypatch, t
     site.serve("x")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "needs Chromium" in (await watch("browser = true")()).doubts[0].detail
+
+
+def test_a_latin_1_response_keeps_its_last_letter():
+    assert texts.decode("Le café".encode("latin-1"), "iso-8859-1") == "Le café"

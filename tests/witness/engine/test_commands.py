@@ -57,11 +57,14 @@ async def test_the_witness_pages_through_apprise_and_is_run_by_commands(tmp_path
         status = await cli("witness", "status")
         assert status.code == 1 and "a page was accepted for on-call" in status.out
         (incident,) = (await cli("witness", "status", "--json")).json["incidents"]
+        config = (tmp_path / "witness.toml").read_text("utf-16")
+        (tmp_path / "witness.toml").write_text(config + "[[checks")
         assert "is acknowledged" in (await cli("witness", "ack", incident["id"])).out
+        (tmp_path / "witness.toml").write_text(config)
         assert (await cli("witness", "ack", "999")).code == 2
         audit_table(tmp_path, "strftime('%s', 'now')")
         await pager.wait_for(lambda: "Recovered: audit-table (stale)" in pager.titles())
-        assert (await cli("witness", "status")).code == 0
+        assert (await cli("witness", "status", "--json")).json["checks"][0]["verdict"] == "ok"
         assert await witness.end(signal.SIGTERM) == 0
     finally:
         await witness.end()

@@ -161,7 +161,9 @@ async def test_an_event_stands_until_it_is_acknowledged_through_a_restart(
     assert await witness.verdicts() == {"job": "failing"}
     await witness.call("POST", "/v1/acks", json={"all": True})
     await clock.run(60)
-    assert (await witness.verdicts(), len(pager.pages())) == ({"job": "ok"}, 1)
+    assert await witness.verdicts() == {"job": "ok"}
+    assert pager.titles()[1:] == ["Closed: job (store-shrunk)"]
+    assert "store-shrunk was acknowledged" in (await witness.status())["advice"][0]["detail"]
 
 
 async def test_a_check_that_crashes_is_unknown_and_leaks_no_secret(witness, pager, clock, sees):

@@ -109,15 +109,18 @@ async def test_a_host_is_blamed_when_another_answers_or_there_is_no_other(
     assert pager.titles() == ["Failing: a (unreachable)"]
 
 
-async def test_a_cut_that_lasts_is_paged_since_every_host_may_really_be_down(
+async def test_when_no_host_answers_one_page_says_so_in_time_and_a_restart_mends_nothing(
     witness, pager, clock, sees
 ):
     up = {"a", "b"}
     await witness.start(remote(sees, "a", up) + remote(sees, "b", up) + pager.recipient())
     await clock.run(230)
     up.clear()
-    await clock.run(400)
-    assert pager.titles() == ["Failing: (witness) (network-lost)"]
+    await clock.until(pager.pages, within_s=40)
+    await witness.crash()
+    await witness.start()
+    await clock.run(120)
+    assert pager.titles() == ["Failing: (witness) (hosts-unreachable)"]
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -216,6 +219,8 @@ async def test_a_changed_config_is_taken_up_and_a_broken_one_is_not(witness, pag
     await clock.run(5)
     assert await witness.verdicts() == {"nightly": "ok", "new": "ok"}
     witness.write(PING + check("new", 'evry = "1s"') + pager.recipient())
+    await clock.run(4)
+    assert [found["code"] for found in (await witness.status())["findings"]] == ["config-invalid"]
     sees["new"] = [finding()]
     await clock.run(370)
     assert [title.split(": ")[1] for title in pager.titles()] == [

@@ -129,4 +129,6 @@ def _require_distinct(table: Table, key: str, names: Iterable[str]) -> None:
 
 
 def locate(path: Path, scope: Scope | None = None) -> WitnessHome:
-    return _table(path).only("state", TOKEN_KEYS[scope] if scope else "").parse(WitnessHome)
+    """Works on a config that is broken further down, as a running witness's may be."""
+    table = Table({"state": _STATE} | read_toml(path, top_only=True), path)
+    return table.only("state", TOKEN_KEYS[scope] if scope else "").parse(WitnessHome)

@@ -11,7 +11,7 @@ import psutil
 from msgspec.structs import replace
 
 from midwatch.core.clock import Clock
-from midwatch.core.errors import MidwatchError
+from midwatch.core.errors import describe
 from midwatch.core.files import write_private
 from midwatch.core.logs import log
 from midwatch.core.secrets import recordable
@@ -114,19 +114,19 @@ class Service:
     async def _load_again(self) -> None:
         try:
             config = await in_thread(lambda: configs.load_to_run(self._path, trial=self._trial))
-        except MidwatchError as error:
-            self._refuse(str(error))
+        except Exception as error:  # noqa: BLE001 (no config may end a witness that has a good one)
+            self._refuse(describe(error))
             return
         old, new = self._config.file, config.file
         if fixed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
             self._refuse(f"{self._path}: {', '.join(fixed)} can change only at a restart")
             return
-        self.witness.config_error = None
+        self.witness.own.config_error = None
         self.witness.adopt(self._plan(config))
         log(logging.INFO, "config.reloaded", checks=len(config.plan.checks))
 
     def _refuse(self, error: str) -> None:
-        self.witness.config_error = recordable(error)
+        self.witness.own.config_error = recordable(error)
         log(logging.ERROR, "config.refused", error=error, detail="the last good one still runs")
 
 

@@ -53,6 +53,7 @@ class ClaimCheck(Check, frozen=True, kw_only=True):
     claim: Name | None = None
     within_s: Seconds = msgspec.field(default=600, name="within")
     confirm: tuple[Table, ...] = ()
+    every_s: Seconds = msgspec.field(default=10, name="every")
     timeout_s: Seconds = msgspec.field(default=120, name="timeout")
 
     def __post_init__(self) -> None:

@@ -57,7 +57,7 @@ class CommandCheck(Stamped, frozen=True, kw_only=True):
         result.summary = ending
         if isinstance(number := values.get("value"), int | float):
             result.value, result.summary = float(number), f"the value is {number}"
-        conditions.judge(self.expect, values, look, self.subject, result)
+        await conditions.judge_aside(self.expect, values, look, self.subject, result)
         if self.at:
             self.judge_pick(self.at, values, look.recall(Pin), look, result)
         elif self.fresh_s:

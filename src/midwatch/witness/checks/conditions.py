@@ -7,12 +7,14 @@ from datetime import datetime
 from midwatch.core import config, expressions
 from midwatch.core.clock import instant
 from midwatch.core.expressions import Expression, Failed, Variables
+from midwatch.core.threads import in_thread
 from midwatch.witness.checks.base import Look
 from midwatch.witness.results import Finding, Result
 
 Conditions = tuple[Expression, ...]
 
 _ALWAYS: Variables = {"now": datetime, "claim": object}
+INLINE_CHARS = 50_000
 _HUGE = 2**62
 
 
@@ -43,7 +45,7 @@ def judge(
 ) -> None:
     """Add `condition-failed`, once, with every condition that does not hold."""
     seen = scope(values, look)
-    objections = []
+    objections, failing = [], []
     for condition in expect:
         outcome = condition.evaluate(seen)
         if isinstance(outcome, Failed) and "claim" in condition.names and not look.claim:
@@ -51,6 +53,9 @@ def judge(
             result.coverage[condition.source] = "judged only when a claim is to be confirmed"
         elif outcome is not True:
             objections.append(condition.explain(outcome, seen))
+            failing.append(" ".join(condition.source.split()))
+    if expect and all(condition.source in result.coverage for condition in expect):
+        result.doubt("all its conditions are about a claim. Make it a step of a `claim` check")
     if objections:
         more = f" (and {len(objections) - 1} more)" if len(objections) > 1 else ""
         result.findings.append(
@@ -60,8 +65,19 @@ def judge(
                 detail=objections[0] + more,
                 evidence="; ".join(objections),
                 action="Look at what produces it. If it is right as it is, correct `expect`.",
+                occurrence="\n".join(failing),
             )
         )
+
+
+async def judge_aside(
+    expect: Conditions, values: Mapping[str, object], look: Look, subject: str, result: Result
+) -> None:
+    """The same, on a thread if it is about a large text: that can take seconds."""
+    if any(isinstance(value, str) and len(value) > INLINE_CHARS for value in values.values()):
+        await in_thread(judge, expect, values, look, subject, result)
+    else:
+        judge(expect, values, look, subject, result)
 
 
 def caps(expect: Iterable[Expression], *containers: str) -> bool:

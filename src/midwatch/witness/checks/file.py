@@ -65,13 +65,15 @@ class FileCheck(Stamped, frozen=True, kw_only=True):
         self._find_vanished(found.entries or [], memory, look, result)
         if found.entries is None:
             result.summary = f"{values['size']:,} bytes"
+            if not values["size"] and not self.expect:  # which is right for one that is touched
+                result.advice.append('It is empty. If it should not be, add expect = "size > 0".')
         else:
             result.summary = f"{len(found.entries):,} entries"
             if look.once and not look.stored:
                 result.coverage["vanished entries"] = "not covered: that takes an earlier look"
         if found.changed_ms is not None:
             values["age_s"] = (look.clock.now_ms() - found.changed_ms) / 1000
-        conditions.judge(self.expect, values, look, self.subject, result)
+        await conditions.judge_aside(self.expect, values, look, self.subject, result)
         if self.at:
             picked = self.at.evaluate(conditions.scope(values, look))
             self.judge_stamp(picked, memory, look, result, found.changed_ms)

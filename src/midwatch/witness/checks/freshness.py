@@ -48,7 +48,7 @@ class Dated(Probe, frozen=True, kw_only=True):
             Finding(
                 code="stale",
                 subject=self.subject,
-                detail=f"{result.summary}, and may be at most {spoken(self.fresh_s)}",
+                detail=f"{result.summary}, which is past the {spoken(self.fresh_s)} allowed",
                 evidence=evidence,
                 action="Find out why whatever writes it has stopped.",
                 since_ms=at_ms,

@@ -148,7 +148,7 @@ class _Clone(NamedTuple):
         if theirs is None:
             return f"there is no {there}: it was never pushed, or was deleted"
         if (await self._git(("cat-file", "-e", theirs), _OFFLINE)).code != 0:
-            return f"it is behind {there}, by commits that it has not fetched"
+            return f"it is behind {there}, by commits that it has not fetched, and may be ahead too"
         counts = await self.read("rev-list", "--left-right", "--count", f"{ours}...{theirs}")
         ahead, behind = counts.split()
         return f"it is {ahead} ahead of and {behind} behind {there}"

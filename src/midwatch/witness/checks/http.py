@@ -5,7 +5,9 @@ from typing import Annotated
 
 import msgspec
 
+from midwatch.core.clock import spoken
 from midwatch.core.expressions import Expression, Variables
+from midwatch.core.threads import in_thread
 from midwatch.witness.checks import asking, browser, conditions, freshness, texts, web
 from midwatch.witness.checks.base import Footprint, Look
 from midwatch.witness.checks.conditions import Conditions
@@ -22,6 +24,7 @@ _VARIABLES: Variables = {
     "age_s": object,
     "url": str,
 }
+_OLD_COPY_S = 3_600
 _JSON_TYPE = re.compile(r"\s*\w+/([\w.-]+\+)?json\s*(;|$)", re.I)
 _WANTS_NO_BODY = re.compile(r"""body *== *(''|"")""")
 
@@ -56,11 +59,15 @@ class HttpCheck(Stamped, frozen=True, kw_only=True):
         began = look.clock.monotonic()
         got = await asking.get(self.url, self.headers, self.patience_s, redirects=self.redirects)
         result.summary = f"status {got.status}, {len(got.body):,} bytes"
-        values = self._read(got)
+        large = len(got.body) > conditions.INLINE_CHARS
+        values = await in_thread(self._read, got) if large else self._read(got)
         if self.browser and asking.succeeded(got):
             left_s = self.patience_s - (look.clock.monotonic() - began)
             values |= await self._render(left_s)
-        conditions.judge(self.expect, values, look, self.subject, result)
+        await conditions.judge_aside(self.expect, values, look, self.subject, result)
+        if not self.fresh_s and (age_s := _age_s(got) or 0) > _OLD_COPY_S:
+            old = f"A cache answered with a copy that is {spoken(age_s)} old"
+            result.advice.append(f"{old}. Set `fresh` if that is a failure.")
         if self.fresh_s and asking.succeeded(got):
             self._judge_freshness(got, values, look, result)
         elif self.fresh_s:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from msgspec import Struct, field
 
 from midwatch.core import config
-from midwatch.core.clock import spoken
+from midwatch.core.clock import instant, spoken
 from midwatch.core.config import Seconds
 from midwatch.core.errors import InvalidInput, NotFound
 from midwatch.core.secrets import Secret, recordable
@@ -29,6 +29,7 @@ class Pings(Struct, omit_defaults=True):
     success_ms: int | None = None
     started_ms: int | None = None
     failed_ms: int | None = None
+    failed_last_ms: int | None = None
     failure: str = ""
     said: str = ""
     now_ms: int = 0
@@ -36,8 +37,8 @@ class Pings(Struct, omit_defaults=True):
     def keep_time(self, now_ms: int) -> None:
         """If the clock has been put back, these go back with it."""
         if (back_ms := self.now_ms - now_ms) > 0:
-            for name in ("waiting_since_ms", "success_ms", "started_ms", "failed_ms"):
-                if at_ms := getattr(self, name):
+            for name in self.__struct_fields__:
+                if name.endswith("_ms") and (at_ms := getattr(self, name)):
                     setattr(self, name, at_ms - back_ms)
         self.now_ms = now_ms
 
@@ -79,6 +80,7 @@ class PingCheck(Check, frozen=True, kw_only=True):
             pings.success_ms, pings.started_ms, pings.failed_ms = now, None, None
         elif signal != "log":
             pings.failed_ms, pings.started_ms = pings.failed_ms or now, None
+            pings.failed_last_ms = now
             pings.failure = "/fail" if signal == "fail" else signal
 
     async def run(self, look: Look) -> Result:
@@ -87,17 +89,21 @@ class PingCheck(Check, frozen=True, kw_only=True):
             return Result(doubts=[Doubt("pings go to `midwatch witness`, which has not run yet")])
         pings.keep_time(now)
         pings.waiting_since_ms = pings.waiting_since_ms or now
+        result = self._judge_time(pings, now)
         if pings.failed_ms:
             failure = f"it sent {pings.failure}"
             detail = "the job says that it failed"
-            return self._failing("job-failed", detail, failure, pings, pings.failed_ms, None)
-        return self._judge_time(pings, now)
+            failed = self._failing("job-failed", detail, failure, pings, pings.failed_ms, None)
+            result.findings, result.doubts = failed.findings + result.findings, []
+        return result
 
     def _judge_time(self, pings: Pings, now: int) -> Result:
-        since_ms = pings.success_ms or pings.waiting_since_ms or now
+        heard_ms = max(pings.success_ms or 0, pings.failed_last_ms or 0)
+        since_ms = heard_ms or pings.waiting_since_ms or now
         allowed_s, detail = self.period_s + self._grace_s, "no ping came in time"
-        ago = spoken((now - since_ms) / 1000)
-        last = f"the last success was {ago} ago" if pings.success_ms else "it has never succeeded"
+        last = "it has never succeeded"
+        if pings.success_ms:
+            last = f"its last success was at {instant(pings.success_ms):%Y-%m-%d %H:%M:%S} UTC"
         started_ms = pings.started_ms if self._grace_s else None
         if started_ms and started_ms < since_ms + self.period_s * 1000:
             since_ms, allowed_s = started_ms, self._grace_s

@@ -57,8 +57,8 @@ async def run(
     limit_bytes: int = OUTPUT_BYTES,
 ) -> Ran:
     """Raises CannotTell if it cannot be started."""
-    try:
-        process, heard = await asyncio.get_running_loop().subprocess_exec(
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
             lambda: _Listener(limit_bytes),
             *words,
             stdin=subprocess.DEVNULL,
@@ -66,6 +66,13 @@ async def run(
             env=env,
             start_new_session=True,
         )
+    )
+    try:
+        process, heard = await asyncio.shield(starting)
+    except asyncio.CancelledError:  # left to itself, asyncio would end it and not its children
+        with suppress(OSError):
+            await _end(*await starting)
+        raise
     except OSError as error:
         raise CannotTell(f"{words[0]} cannot be run: {error.strerror}") from None
     groups.add(process.get_pid())

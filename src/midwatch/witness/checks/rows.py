@@ -13,7 +13,7 @@ from midwatch.homes import sqlite
 from midwatch.witness.checks.base import Footprint
 from midwatch.witness.checks.probe import Fault
 
-_LONGEST_READ_S = 5  # a reader holds back checkpoints, and without a WAL, writers
+_LONGEST_READ_S = 5  # a reader holds back checkpoints
 _LARGEST_VALUE_BYTES = 16 * 1024 * 1024
 
 

@@ -45,6 +45,8 @@ class SqlCheck(Stamped, frozen=True, kw_only=True):
             raise Fault("empty-result", "the query gives no row", self.query)
         if (value := found.values[0][0]) is None:
             raise Fault("empty-result", "the query gives NULL", self.query)
+        if value == "" and not self.expect:
+            raise Fault("empty-result", "the query gives an empty text", self.query)
         if found.more and every_row:
             raise CannotTell(f"the query gives more than {_MOST_ROWS:,} rows. Aggregate them.")
         if found.more and (self.fresh_s or self.expect):

@@ -34,9 +34,10 @@ def decode(data: bytes, charset: str | None = None) -> str:
         charset = "utf-16-le" if data[0] else "utf-16-be"
     if charset and _is_specific(charset):
         return data.decode(charset, "replace")
+    # A file that is being written may end in the middle of a character; a response does not.
+    whole = charset is not None
     try:
-        # Not final: a file that is being written may end in the middle of a character.
-        return codecs.getincrementaldecoder("utf-8")().decode(data)
+        return codecs.getincrementaldecoder("utf-8")().decode(data, final=whole)
     except UnicodeDecodeError:
         text = data.decode(errors="replace")
         mostly_utf8 = len(re.findall("[^\0-\x7f\ufffd]", text)) > text.count("\ufffd")

@@ -18,7 +18,8 @@ class _Errors(logging.Handler):
         if record.levelno >= logging.WARNING:
             print(text, file=sys.stderr)
         elif "Exception" in text[:40] and (cause := _CAUSE.search(text)):
-            print(f"({cause[0]})", file=sys.stderr)
+            never_sent = "ConnectTimeout" in text  # unlike a timeout while waiting for the answer
+            print("(no connection)" if never_sent else f"({cause[0]})", file=sys.stderr)
 
 
 def _loaded(url: str) -> Any:

@@ -19,6 +19,11 @@ _HEADS: dict[News, str] = {
     "reminder": "Still failing",
     "resolved": "Recovered",
 }
+_ENDINGS = {
+    "recovered": "is no longer seen",
+    "acknowledged": "has been acknowledged",
+    "removed": "is no longer watched, since its check was changed or removed",
+}
 
 
 class Composer:
@@ -35,6 +40,7 @@ class Composer:
         footer = [f"To stop its reminders: midwatch witness ack {ids}"] if firing else []
         return Page(
             recipient=self._recipient.name,
+            at_ms=self._now,
             title=self._title(firing or told),
             body="\n\n".join((*_fitted(items), *footer, *self._warnings())),
             tone="failure" if firing else "success",
@@ -60,7 +66,12 @@ class Composer:
         )
         body = "\n\n".join((text, *self._warnings()))
         return Page(
-            recipient=self._recipient.name, title=TEST_TITLE, body=body, tone="info", items=(item,)
+            recipient=self._recipient.name,
+            at_ms=self._now,
+            title=TEST_TITLE,
+            body=body,
+            tone="info",
+            items=(item,),
         )
 
     def _key(self, record_id: str) -> str:
@@ -72,6 +83,8 @@ class Composer:
         head = _HEADS[news]
         if news == "opened" and all(incident.predates for incident in incidents):
             head = "Summary, already failing"
+        elif news == "resolved" and all(i.outcome != "recovered" for i in incidents):
+            head = "Closed"
         elif news == "resolved" and any(map(self._still_failing, incidents)):
             head = "Partly recovered"
         names = list(dict.fromkeys(incident.check for incident in incidents))
@@ -81,12 +94,16 @@ class Composer:
 
     def _still_failing(self, incident: Incident) -> bool:
         track = self._board.tracks.get(incident.check)
-        return bool(track and track.result and track.result.findings)
+        findings = track.result.findings if track and track.result else []
+        return bool(self._remaining(incident)) or any(finding.cause for finding in findings)
+
+    def _remaining(self, over: Incident) -> list[str]:
+        return [each.code for each in self._board.incidents.values() if each.check == over.check]
 
     def _item(self, incident: Incident) -> Item:
         first = incident.findings[0]
         since_ms = min(finding.since_ms or incident.seen_ms for finding in incident.findings)
-        since_ms = min(since_ms, incident.seen_ms)
+        since_ms = max(min(since_ms, incident.seen_ms), 0)
         lines = self._over(incident) if incident.closed_ms else self._failing(incident)
         return Item(
             key=self._key(incident.id),
@@ -115,7 +132,8 @@ class Composer:
 
     def _finding(self, finding: Finding, incident: Incident) -> list[str]:
         lines = [f"{finding.subject}: {finding.detail}."]
-        lines.append(f"Since {self._when(finding.since_ms or incident.seen_ms)}.")
+        if finding.since_ms or incident.count == 1:
+            lines.append(f"Since {self._when(finding.since_ms or incident.seen_ms)}.")
         if evidence := finding.evidence:
             cut = evidence[:_EVIDENCE_CHARS] + ("..." if len(evidence) > _EVIDENCE_CHARS else "")
             lines.append(f"{'By its own account' if finding.basis == 'claim' else 'Seen'}: {cut}")
@@ -138,11 +156,12 @@ class Composer:
     def _over(self, incident: Incident) -> list[str]:
         first, closed_ms = incident.findings[0], incident.clear_since_ms or incident.closed_ms or 0
         lasted = spoken((closed_ms - incident.seen_ms) / 1000)
-        lines = [
-            f"[{incident.id}] {incident.check}: {incident.code} is no longer seen, after {lasted}."
-        ]
+        how = _ENDINGS[incident.outcome or "recovered"]
+        lines = [f"[{incident.id}] {incident.check}: {incident.code} {how}, after {lasted}."]
         if self._recipient.name not in incident.accepted:
             lines.append(f"It began {self._when(incident.seen_ms)}, and you were not told then.")
+        if remaining := self._remaining(incident):
+            lines.append(f"Still open there: {', '.join(remaining)}.")
         return [*lines, f"It was: {first.subject}: {first.detail}."]
 
     def _when(self, at_ms: int) -> str:
@@ -154,9 +173,10 @@ class Composer:
     def _warnings(self) -> list[str]:
         """A route that is broken cannot say so itself."""
         return [
-            f"Note: {recipient.name} cannot be paged at {recipient.routes[n].shown}: {error[:150]}"
+            f"Note: {recipient.name} cannot be paged by route {n + 1} "
+            f"({recipient.routes[n].shown}): {failure.error[:150]}"
             for recipient in self._plan.recipients
-            for n, (_, error) in self._board.inboxes[recipient.name].errors.items()
+            for n, failure in self._board.inboxes[recipient.name].errors.items()
             if (recipient, n) != (self._recipient, self._board.inboxes[recipient.name].route)
         ][:3]
 

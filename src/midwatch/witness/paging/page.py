@@ -27,6 +27,7 @@ class Item(Struct, frozen=True, kw_only=True):
 
 class Page(Struct, frozen=True, kw_only=True):
     recipient: str
+    at_ms: int
     title: str
     body: str  # plain text
     tone: Literal["failure", "success", "info"]
@@ -39,9 +40,10 @@ class Route:
     """One way to reach a person."""
 
     polls = False  # it reads the updates of its Telegram bot
+    keeps_incidents = False  # each stays open there until it is told otherwise
 
     def __init__(self, url: str, shown: str, host: str | None, bot: str | None = None) -> None:
-        self.url = Secret(url)
+        self.url = url if url == shown else Secret(url)
         self.shown = shown  # holds no secret
         self.host = host  # of the service, where the URL tells
         self.bot = bot  # the id of its Telegram bot

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from midwatch.core.clock import Clock, outage_backoff_s
 from midwatch.core.logs import log
 from midwatch.core.work import Address, Delivered, Part, Send, SendResult, Undelivered
 from midwatch.store.sends import SendLease
-from midwatch.witness.board import Inbox, Notice, Sent
+from midwatch.witness.board import Failure, Inbox, Notice, Sent
 from midwatch.witness.keeper import Keeper
 from midwatch.witness.paging import links
 from midwatch.witness.paging.compose import Composer
@@ -23,7 +24,9 @@ REPEAT_MARK = "(You may have had this page already.)"
 _GATHER_MS = 1_000  # for whatever fails at the same moment
 _PAGE_COST_MS = 120_000  # after a burst, one page in this long; news waits and is joined
 _BURST = 10
-_LONGEST_WAIT_MS = 3_600_000
+_NEW_FAILURE_MS = 15_000  # but a new failure never waits longer than this
+_LONGEST_WAIT_MS = 4 * 3_600_000
+_DOUBTFUL_TRIES = 3
 _FIRST_RETEST_MS = 60_000
 
 
@@ -57,6 +60,10 @@ class Pager:
             ):
                 inbox.routes, inbox.route, inbox.due_ms, inbox.errors = routes, 0, 0, {}
                 inbox.tests, inbox.tested_ms, inbox.acked_ms = [], None, None
+                for key, incident in self._board.incidents.items():  # the old ones may be wrong
+                    if not incident.acked_ms and recipient.name in incident.accepted:
+                        del incident.accepted[recipient.name]
+                        inbox.notices[key] = Notice("opened", self._clock.now_ms())
         self.wake()
 
     def on_work(self, wake: Callable[[], None]) -> None:
@@ -68,6 +75,8 @@ class Pager:
         later: list[int] = []
         for recipient in self._plan.recipients:
             self._plan_tests(recipient, now)
+            if not (inbox := self._board.inboxes[recipient.name]).notices:
+                _start_afresh(inbox)
             for lane, due_ms in self._due(recipient, now):
                 if due_ms > now:
                     later.append(due_ms)
@@ -85,18 +94,25 @@ class Pager:
         elif not inbox.tests and not inbox.notices:
             inbox.tests = [
                 number
-                for number, (since, _) in inbox.errors.items()
-                if now - inbox.retested_ms >= max(inbox.retested_ms - since, 0)
-                and now - max(since, inbox.retested_ms) >= _FIRST_RETEST_MS
+                for number, failure in inbox.errors.items()
+                if now - inbox.retested_ms >= max(inbox.retested_ms - failure.since_ms, 0)
+                and now - max(failure.since_ms, inbox.retested_ms) >= _FIRST_RETEST_MS
             ]
             inbox.retested_ms = now if inbox.tests else inbox.retested_ms
 
     def _due(self, recipient: Recipient, now: int) -> Iterator[tuple[str, int]]:
         inbox = self._board.inboxes[recipient.name]
         if inbox.notices and f"news {recipient.name}" not in self._flying:
-            oldest_ms = min(now, *(notice.at_ms for notice in inbox.notices.values()))
+            times = [notice.at_ms for notice in inbox.notices.values()]
             afforded_ms = inbox.spent_ms - (_BURST - 1) * _PAGE_COST_MS
-            due_ms = max(oldest_ms + _GATHER_MS, inbox.due_ms, afforded_ms)
+            gathered_ms = min(times) + _GATHER_MS if min(times) <= now else now
+            if any(notice.news == "opened" for notice in inbox.notices.values()):
+                afforded_ms = min(afforded_ms, inbox.tried_ms + _NEW_FAILURE_MS)
+            # News is not kept waiting for as long as a page that has probably arrived.
+            retry_ms = inbox.due_ms
+            if inbox.doubts and max(times) > inbox.tried_ms:
+                retry_ms = min(retry_ms, inbox.tried_ms + _PAGE_COST_MS)
+            due_ms = max(gathered_ms, retry_ms, afforded_ms)
             yield "news", due_ms if due_ms - now <= _LONGEST_WAIT_MS else now
         if inbox.tests and f"test {recipient.name}" not in self._flying:
             yield "test", now
@@ -108,10 +124,15 @@ class Pager:
             number, page_id, notices = inbox.tests[0], board.next_id(), {}
             page = composer.test_page(page_id)
         else:
-            page_id = inbox.page = inbox.page or board.next_id()
-            number, notices = inbox.route, dict(inbox.notices)
+            number, notices = inbox.route, {k: copy(n) for k, n in inbox.notices.items()}
+            # A link must stand for no more than its page said.
+            tried = board.pages.get(inbox.page or "")
+            same = tried and tried.incidents == list(notices)
+            same = same and all(notice.at_ms <= inbox.tried_ms for notice in notices.values())
+            page_id = inbox.page = inbox.page if same and inbox.page else board.next_id()
             page = composer.page(notices)
-            in_doubt, inbox.in_doubt = inbox.in_doubt, True  # until we hear otherwise
+            in_doubt, inbox.tried_ms = inbox.doubts > 0, now
+            inbox.doubts += 1  # until we hear otherwise
         route = recipient.routes[number]
         board.pages[page_id] = Sent(recipient.name, now, page.title, list(notices), route.shown)
         if page.tone != "success":
@@ -144,7 +165,8 @@ class Pager:
         said = {"to": attempt.recipient, "route": attempt.route.shown, "title": attempt.page.title}
         if isinstance(result, Delivered):
             log(logging.INFO, "page.accepted", **said)
-            self._board.pages[attempt.page_id].receipt = result.receipt
+            if sent := self._board.pages.get(attempt.page_id):
+                sent.receipt = result.receipt
         else:
             log(logging.ERROR, "page.failed", **said, error=result.error)
         recipient = next((r for r in self._plan.recipients if r.name == attempt.recipient), None)
@@ -158,7 +180,7 @@ class Pager:
             elif isinstance(result, Delivered):
                 self._accepted(inbox, attempt, now)
             else:
-                inbox.in_doubt = result.kind == "unknown" or send.doubt_since_ms is not None
+                inbox.doubts = max(inbox.doubts - (result.kind != "unknown"), 0)
                 _next_route(inbox, len(recipient.routes), result, now)
         self._keeper.soon()
 
@@ -168,9 +190,14 @@ class Pager:
                 del inbox.notices[incident_id]
             if incident := self._board.incident(incident_id):
                 incident.accepted.setdefault(attempt.recipient, now)
-        inbox.page, inbox.route, inbox.rounds, inbox.in_doubt = None, 0, 0, False
-        inbox.failing_since_ms, inbox.due_ms = None, 0
-        inbox.spent_ms = max(inbox.spent_ms, now) + _PAGE_COST_MS
+        _start_afresh(inbox)
+        inbox.spent_ms = min(max(inbox.spent_ms, now), now + (_BURST - 1) * _PAGE_COST_MS)
+        inbox.spent_ms += _PAGE_COST_MS
+
+
+def _start_afresh(inbox: Inbox) -> None:
+    inbox.page, inbox.route, inbox.rounds, inbox.doubts = None, 0, 0, 0
+    inbox.failing_since_ms, inbox.due_ms = None, 0
 
 
 def _note_route(inbox: Inbox, number: int, result: SendResult, now: int) -> None:
@@ -178,7 +205,7 @@ def _note_route(inbox: Inbox, number: int, result: SendResult, now: int) -> None
         inbox.errors.pop(number, None)
         inbox.accepted_ms = now
     else:
-        inbox.errors[number] = (inbox.errors.get(number, (now, ""))[0], result.error)
+        inbox.errors.setdefault(number, Failure(now, "")).error = result.error
 
 
 def _next_route(inbox: Inbox, routes: int, result: Undelivered, now: int) -> None:
@@ -186,7 +213,10 @@ def _next_route(inbox: Inbox, routes: int, result: Undelivered, now: int) -> Non
     if inbox.route == 0:
         inbox.rounds += 1
         inbox.failing_since_ms = inbox.failing_since_ms or now
-        wait_s = outage_backoff_s(inbox.rounds, (now - inbox.failing_since_ms) / 1000)
+        outage_s = (now - inbox.failing_since_ms) / 1000
+        wait_s = outage_backoff_s(inbox.rounds, outage_s)
+        if inbox.doubts >= max(inbox.rounds - 1, _DOUBTFUL_TRIES):  # each may have woken someone
+            wait_s = min(max(wait_s, outage_s), _LONGEST_WAIT_MS / 1000)
         # One route's Retry-After must not keep the page from the others.
-        asked_s = min(result.wait_s, _LONGEST_WAIT_MS / 1000 if routes == 1 else 60)
+        asked_s = min(result.wait_s, 3_600 if routes == 1 else 60)
         inbox.due_ms = now + round(max(wait_s, asked_s) * 1000)

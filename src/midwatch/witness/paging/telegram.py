@@ -101,10 +101,13 @@ class Buttons:
         return offset
 
     async def _pressed(self, api: BotApi, press: dict[str, Any]) -> None:
-        message, person = press.get("message") or {}, press.get("from") or {}
-        chat = (message.get("chat") or {}).get("id")
-        if chat not in self._chats:
-            return
+        match press:
+            case {"message": {"chat": {"id": int(chat)}}, "from": dict(person)} if (
+                chat in self._chats
+            ):
+                pass
+            case _:
+                return
         who = f"{person.get('first_name', 'someone')} ({person.get('id')}) on Telegram"
         said = await self._on_press(str(press.get("data")), who)
         try:

@@ -20,6 +20,8 @@ _TEST_FIRING_FOR_MS = 3_600_000
 
 
 class _Webhook(Route):
+    keeps_incidents = True
+
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         self._address = f"{scheme.partition('+')[2].lower()}://{rest}"
@@ -91,7 +93,7 @@ def _alert(item: Item, page: Page) -> dict[str, Any]:
 
 def _postable(item: Item, page: Page) -> dict[str, Any]:
     lasts_ms = _TEST_FIRING_FOR_MS if page.tone == "info" else _FIRING_FOR_MS
-    return {**_alert(item, page), "endsAt": _time(item.closed_ms or item.since_ms + lasts_ms)}
+    return {**_alert(item, page), "endsAt": _time(item.closed_ms or page.at_ms + lasts_ms)}
 
 
 class PagerDutyRoute(_Webhook):

@@ -219,3 +219,14 @@ async def test_only_starts_that_follow_no_stop_make_a_crash_loop(home, clock):
     assert await home.codes() == ["crash-loop"]
     clock.skip(601)
     assert await home.codes() == []
+
+
+async def test_a_truncation_is_found_even_after_an_earlier_break_was_reported(home):
+    await talk(home)
+    assert await home.codes() == []
+    home.tamper(EDIT)
+    assert "journal-rewritten" in await home.codes()
+    assert await home.codes() == []
+    home.tamper("DELETE FROM journal WHERE seq > 9")
+    assert "journal-truncated" in await home.codes()
+    assert "journal-truncated" not in await home.codes()

@@ -85,7 +85,7 @@ class Audit:
             raise Broken(chain.REWRITTEN, replaced)
         trail.store = page.store
         if trail.reached:
-            chain.confirm(trail.reached, page, trail.forgiven)
+            chain.confirm(trail.reached, page, trail.absent)
         elif marker and marker.journal_seq > page.chain.head_seq:
             chain.confirm(Place(marker.journal_seq), page, 0)
 

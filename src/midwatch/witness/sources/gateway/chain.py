@@ -60,8 +60,11 @@ def breaks(place: Place, entries: Iterable[Entry]) -> Iterator[tuple[int, Entry,
         seq, previous = e.seq, e.hash
 
 
-def confirm(place: Place, page: Page, forgiven: int) -> None:
-    """Raise Broken unless the journal still passes through `place`, where `page` begins."""
+def confirm(place: Place, page: Page, absent: int) -> None:
+    """Raise Broken unless the journal still passes through `place`, where `page` begins.
+
+    The entry `absent` is known to be gone.
+    """
     if page.chain.head_seq < place.seq:
         ends = f"it ends at entry {page.chain.head_seq:,}, and had reached {place.seq:,}"
         raise Broken(TRUNCATED, ends)
@@ -71,7 +74,7 @@ def confirm(place: Place, page: Page, forgiven: int) -> None:
         found = page.chain.floor_hash
     elif page.entries and page.entries[0].seq == place.seq:
         found = page.entries[0].hash
-    elif place.seq <= forgiven:
+    elif place.seq == absent:
         return
     else:
         raise Broken(TRUNCATED, f"entry {place.seq:,}, which was read before, is missing")

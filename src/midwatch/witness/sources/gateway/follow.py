@@ -27,6 +27,7 @@ class Trail(Struct, omit_defaults=True):
     reached: Place | None = None
     history: int = 0  # each that was found broken keeps its own mirror
     forgiven: int = 0  # breaks up to this entry have been reported
+    absent: int = 0  # a recorded head that was found to be gone
     patrol: Place | None = None
     patrol_ms: int = 0
 
@@ -46,7 +47,7 @@ class Follower:
         """Also says whether the head was reached before the time `until`."""
         progress = self.mirror.progress()
         if progress and (place := Place(progress.seq, progress.hash)) != self.trail.reached:
-            chain.confirm(place, self.source.page(max(place.seq - 1, 0), 1), self.trail.forgiven)
+            chain.confirm(place, self.source.page(max(place.seq - 1, 0), 1), self.trail.absent)
         page = latest if progress and place == chain.head(latest) else None
         progress = progress or self._begin(latest, Progress())
         while True:
@@ -99,7 +100,7 @@ class Follower:
         if ended and page.chain.head_seq > forgiven:
             chain.confirm_end(end, page)
         elif ended and end.seq < page.chain.head_seq:
-            end = chain.head(page)
+            end, self.trail.absent = chain.head(page), page.chain.head_seq
         if end != place:
             progress.seq, progress.hash = end
             self._enter(entries, progress)
