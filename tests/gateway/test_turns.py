@@ -265,9 +265,10 @@ async def test_a_failed_turn_leaves_no_trace_in_the_history(rig):
 
 
 async def test_a_cancellation_whose_commit_was_unknown_still_ends_the_turn(rig, clock, monkeypatch):
-    running, commit = [], SqliteConnection._commit
+    running, beside, commit = [], [], SqliteConnection._commit
 
     async def reply(turn):
+        beside.extend(running)
         running.append(turn.text)
         try:
             await for_ever()
@@ -283,9 +284,9 @@ async def test_a_cancellation_whose_commit_was_unknown_still_ends_the_turn(rig, 
     await rig.start("")
     first = await rig.submit("first")
     await rig.submit("second")
-    await clock.run(1)
+    await clock.run(4.5)  # so that the next commit, which recovers, is the dispatcher's own lease
     monkeypatch.setattr(SqliteConnection, "_commit", doubtful)
     with pytest.raises(CommitUnknown):
         await rig.store.cancel(first)
     await clock.run(10)
-    assert running == ["second"]
+    assert (running, beside) == (["second"], [])

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from midwatch.core.errors import CommitUnknown, Conflict, StoreRefused
+from midwatch.core.errors import CommitUnknown, Conflict, StoreRefused, Unavailable
 from midwatch.core.states import MESSAGE_STATES, MOVING
 from midwatch.core.work import Delivered, Finished, Undelivered, Unfinished
 from tests.store.conftest import Site, answer, inbound
@@ -152,3 +152,22 @@ async def test_any_mixture_of_operations_keeps_the_invariants_and_can_be_finishe
     stored = await site.store.read.page(MESSAGE_STATES, 0, 1_000)
     assert {message.id for message in stored} == set(ids)
     assert await site.faults() == []
+
+
+async def test_a_clock_step_moves_waits_once_though_its_commit_seemed_to_fail(site):
+    await site.accept()
+    await site.turn(Unfinished("failed", "it goes again in a second"))
+    site.clock.step_wall(3_600)
+    lose_next_commit_reply(site)
+    with pytest.raises(CommitUnknown):
+        await site.tend()
+    site.clock.skip(2)
+    assert len(await site.lease()) == 1
+
+
+async def test_a_repeated_stop_does_not_reject_a_message_that_waits_for_room(site):
+    await site.open(backlog=1)
+    stop = inbound("/stop", "tg:1", "tg", key="stop", origin="stop", parts=answer().parts)
+    await site.store.accept([stop])
+    later, _ = await site.store.accept([inbound("hi", "tg:1", "tg", key="later"), stop])
+    assert isinstance(later, Unavailable)

@@ -79,6 +79,15 @@ async def test_policy_can_hold_an_unknown_send_for_a_person_while_the_chat_goes_
     assert (telegram.texts()[2:], len(rig.turns)) == ([MARK + "re: one"], 2)
 
 
+async def test_a_notice_is_resent_even_where_replies_are_held(rig, telegram, clock):
+    rig.reply, telegram.fault = failing, on_sends(error(502, "Bad Gateway"))
+    await rig.start(telegram_table(telegram, 'allow = ["*"]\non_unknown = "hold"'))
+    telegram.push("hello")
+    (failed,) = await rig.until_states("failed")
+    await clock.run(10)
+    assert telegram.texts() == [MARK + failed.notices[0].text]
+
+
 @pytest.mark.parametrize(
     "fault",
     [

@@ -142,7 +142,7 @@ class Send(Struct, frozen=True, kw_only=True):
     part: Part
     reply_to: str
     doubt_since_ms: int | None  # when the first try with an unknown outcome was recorded
-    insist: bool  # a person asked for it to be sent again
+    insist: bool  # never held: a person asked for it again, or it is a notice, whose repeat is safe
 
 
 class Delivered(Struct, frozen=True):

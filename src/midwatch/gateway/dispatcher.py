@@ -76,8 +76,7 @@ class Dispatcher:
                 task.cancel()
 
     async def _fill_lanes(self, turns: asyncio.TaskGroup) -> float:
-        if self._unsure:
-            await self._store.persist(self._recheck, [r.job.id for r in self._running.values()])
+        await self._make_sure()
         self._cancelled.clear()
         if (paused_s := self._paused_until - self._clock.monotonic()) > 0:
             return paused_s
@@ -85,10 +84,15 @@ class Dispatcher:
             return _LOOK_AGAIN_S
         free = {lane: slots - self._busy[lane] for lane, slots in self._slots.items()}
         lease = await self._store.persist(self._store.lease, free)
+        await self._make_sure()  # the lease may be of the message behind a cancelled one
         for job in lease.jobs:
             if job.id not in self._cancelled:
                 self._start(job, turns)
         return _LOOK_AGAIN_S if lease.next_due_s is None else lease.next_due_s
+
+    async def _make_sure(self) -> None:
+        if self._unsure:
+            await self._store.persist(self._recheck, [r.job.id for r in self._running.values()])
 
     async def _recheck(self, ids: list[str]) -> None:
         self._unsure = False

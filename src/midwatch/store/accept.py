@@ -23,7 +23,11 @@ def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
     results: list[Accepted | Unavailable] = []
     full = False  # stays so for the batch: a later message must not overtake a refused one
     seen = _seen(tx, batch)
-    stops = {each.address.conversation: n for n, each in enumerate(batch) if each.origin == "stop"}
+    stops = {
+        each.address.conversation: number
+        for number, each in enumerate(batch)
+        if each.origin == "stop" and (each.address.channel, each.key) not in seen
+    }
     for number, inbound in enumerate(batch):
         content, key = _content_digest(inbound), (inbound.address.channel, inbound.key)
         if inbound.key is not None and key in seen:

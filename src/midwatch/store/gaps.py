@@ -17,6 +17,7 @@ class GapWatch:
         self._clock = clock
         self._offset_ms: int | None = None
         self._seen_ms = 0
+        self._last_try: tuple[int, int] | None = None  # the journal's head before it; its offset
 
     def read_clock(self) -> int:
         now = self._clock.now_ms()
@@ -24,6 +25,10 @@ class GapWatch:
         return now
 
     def apply(self, tx: Tx) -> None:
+        # A commit that was reported as failed may have moved the waits, and twice is too far.
+        if self._last_try and tx.chain.head_seq > self._last_try[0]:
+            self._offset_ms = self._last_try[1]
+        self._last_try = tx.chain.head_seq, self._seen_ms
         if self._offset_ms is None:  # across a restart only a step backwards can be seen
             length_ms = min(tx.now - tx.chain.head_at, 0)
         else:

@@ -53,7 +53,7 @@ def _start(tx: Tx, columns: Row) -> Send | None:
         part=Part(text, layout, attachment),
         reply_to=reply_to,
         doubt_since_ms=row.doubt_since,
-        insist=bool(row.insist),
+        insist=bool(row.insist or row.notice),
     )
 
 

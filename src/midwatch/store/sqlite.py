@@ -19,6 +19,7 @@ from midwatch.store.database import Condition, Connection, Row, queries
 
 WAL_KEEP_BYTES = 16 * 1024 * 1024
 _BUSY_TIMEOUT_MS = 5_000
+_MOST_WRITE_BYTES = 64 * 1024  # SQLite's largest page; its file layer cuts longer writes short
 # Comparing every index with its table takes several times as long as reading every page.
 _FULL_CHECK_BYTES = 64 * 1024 * 1024
 
@@ -85,10 +86,9 @@ class SqliteConnection:
             self._db.set_busy_timeout(_BUSY_TIMEOUT_MS)
             # Or a query is planned again whenever its values change.
             self._db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+            self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             if write:
                 self._configure_writer()
-            else:
-                self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
 
     def _configure_writer(self) -> None:
         if self._db.pragma("journal_mode", "wal") != "wal":
@@ -99,7 +99,9 @@ class SqliteConnection:
         self._db.pragma("foreign_keys", 1)
         self._db.pragma("temp_store", "memory")
         self._db.pragma("journal_size_limit", WAL_KEEP_BYTES)
-        self._db.pragma("schema_version")  # a first read, which makes the WAL file appear
+        with self.transaction():  # which also makes the WAL file appear
+            _make_durable(_sidecar(self._path, "wal"))
+        self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)  # only now is that safe
         self._inodes = {p: p.stat().st_ino for p in (self._path, _sidecar(self._path, "wal"))}
         files.in_use.update((*self._inodes, _sidecar(self._path, "shm")))
 
@@ -204,6 +206,21 @@ def run_query(db: apsw.Connection, query: str, params: dict[str, object]) -> lis
         params[name] = msgspec.json.encode(params[name]).decode()
     values: Any = [params[name] for name in names]
     return db.execute(sql, values).fetchall()
+
+
+def _make_durable(wal: Path) -> None:
+    """A dead gateway's last commit may be only in the kernel's cache, and SQLite now builds on it.
+
+    A sync alone is not enough: after a failed one, Linux takes the unwritten pages for clean.
+    """
+    file = apsw.VFSFile("", str(wal), [apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_WAL, 0])
+    try:
+        if size := file.xFileSize():
+            for offset in range(0, size, _MOST_WRITE_BYTES):
+                file.xWrite(file.xRead(min(_MOST_WRITE_BYTES, size - offset), offset), offset)
+            file.xSync(apsw.SQLITE_SYNC_FULL)
+    finally:
+        file.xClose()
 
 
 def _sidecar(path: Path, suffix: str) -> Path:
