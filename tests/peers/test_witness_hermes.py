@@ -16,6 +16,7 @@ from tests.peers.story import Peer
 from tests.peers.test_hermes import HERMES, offline_home
 from tests.support.checks import Watched, codes
 from tests.support.model import chunk, stream
+from tests.support.process import midwatch
 from tests.support.telegram import SENDS, TOKEN, FakeTelegram, error
 from tests.witness.sources.hermes_home import contents, found
 
@@ -170,6 +171,8 @@ async def test_a_healthy_hermes_gives_no_finding_however_busy_or_idle(hermes):
     assert "delivery are checked" in seen[-1].coverage["telegram"]
     # No message is merely too young to be reported, and none needs the witness's memory.
     assert (await hermes.watch(more="answer_within = '30s'").once()).verdict == "ok"
+    said = await midwatch("check", str(hermes.home), "--json", cwd=hermes.home.parent)
+    assert (said.code, [check["kind"] for check in said.json["checks"]]) == (0, ["hermes"]), said
 
 
 async def test_each_fault_of_a_running_hermes_is_found(hermes):

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+_EPOCH_2001_S = 10**9
+
 
 class Seen(NamedTuple):
     state: Literal["running", "stopped", "gone"]
@@ -23,11 +25,19 @@ def look_up(pid: int, start_ticks: int | None = None) -> Seen:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return Seen("gone")
     state, ticks = fields[0], int(fields[19])
-    if state in (b"Z", b"X") or start_ticks not in (None, ticks):
+    if state in (b"Z", b"X") or (start_ticks not in (None, ticks) and not _is_date(start_ticks)):
         return Seen("gone")
-    uptime_s = float(Path("/proc/uptime").read_bytes().split()[0])
-    age_s = max(uptime_s - ticks / os.sysconf("SC_CLK_TCK"), 0)
+    age_s = max(_uptime_ticks() - ticks, 0) / os.sysconf("SC_CLK_TCK")
     return Seen("stopped" if state == b"T" else "running", age_s)
+
+
+def _is_date(start: int | None) -> bool:
+    """Where there is no /proc, agents record an epoch time, which no count of ticks matches."""
+    return start is not None and start > _EPOCH_2001_S and start > _uptime_ticks()
+
+
+def _uptime_ticks() -> float:
+    return float(Path("/proc/uptime").read_bytes().split()[0]) * os.sysconf("SC_CLK_TCK")
 
 
 def _portably(pid: int) -> Seen:
@@ -47,6 +57,8 @@ def _portably(pid: int) -> Seen:
 
 def look_inside(pid: int, start_ticks: int) -> Seen:
     """The same for a process in a container, which a Linux host knows under another pid."""
+    if not Path("/proc/uptime").exists() or _is_date(start_ticks):
+        return Seen("gone")
     for entry in Path("/proc").glob("[0-9]*"):
         if (seen := look_up(int(entry.name), start_ticks)).state != "gone":
             try:

@@ -112,7 +112,7 @@ async def test_deleting_pruning_and_compacting_are_not_shrinking(home):
     home.exchange("s1", ago=9_000)
     assert (await home.watched()).verdict == "ok"
     home.sql("DELETE FROM messages; DELETE FROM sessions; VACUUM")
-    assert (await home.watched()).verdict == (await home.watched.once()).verdict == "ok"
+    assert (await home.after(90 * 86_400)).verdict == (await home.watched.once()).verdict == "ok"
 
 
 async def test_the_fewest_columns_will_do(tmp_path, clock):

@@ -263,21 +263,22 @@ async def test_a_poll_reads_only_new_rows(home):
 
 
 async def test_a_check_of_a_long_history_says_what_it_left_out(home, monkeypatch):
-    monkeypatch.setattr(reading, "ONCE_ROWS", 10)
+    monkeypatch.setattr(reading, "_ONCE_S", 0)
     monkeypatch.setattr(reading, "SLICE_ROWS", 7)
     home.ask(2, key="agent:main:telegram:direct:2")
     for _ in range(20):
         home.exchange(3)
     home.wait(301)
-    assert found(await both(home)) == [("unanswered", "telegram:2")]
-    assert "latest 10 transcript rows" in (await home.watched.once()).coverage["history of main"]
+    result = await home.watched.once()
+    assert found(result) == [("unanswered", "telegram:2")]
+    assert "latest 7 transcript rows" in result.doubts[0].detail
 
 
 async def test_findings_are_bounded_and_hold_no_secret(home):
-    for chat in range(100, 160):
+    for chat in range(100, 310):
         home.queue(chat, "my key is sk-0123456789abcdefghij", "failed")
     result = await both(home)
-    assert len(result.findings) == 51 and "10 more" in result.findings[-1].detail
+    assert len(result.findings) == 201 and "10 older" in result.findings[-1].detail
     assert "sk-0123" not in repr(result)
 
 

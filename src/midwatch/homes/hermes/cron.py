@@ -9,8 +9,9 @@ import apsw
 
 from midwatch.homes import sqlite
 from midwatch.homes.hermes import files
-from midwatch.homes.hermes.files import Malformed, instant_ms, moment, text
-from midwatch.homes.hermes.layout import rows
+from midwatch.homes.hermes.files import Malformed
+from midwatch.homes.tables import probe, select
+from midwatch.homes.values import instant_ms, moment, text
 
 _YEAR_MINUTES = 366 * 24 * 60
 
@@ -131,17 +132,17 @@ def read_runs(home: Path) -> dict[str, Run] | None:
 
 
 def _runs(db: apsw.Connection) -> dict[str, Run] | None:
-    present = sqlite.columns(db, "executions")
-    if not {"job_id", "status", "claimed_at"} <= present:
+    needs = dict.fromkeys(("job_id", "status", "claimed_at"))
+    runs = probe(db, "executions", needs | {"n": "rowid", "finished_at": "NULL", "error": "NULL"})
+    if not runs.exists or runs.lacking:
         return None
-    finished, error = (name if name in present else "NULL" for name in ("finished_at", "error"))
     sql = f"""
-        SELECT job_id, status, claimed_at, {finished}, substr(CAST({error} AS BLOB), 1, 1000), runs
-        FROM (SELECT max(rowid) AS n, count(*) AS runs FROM executions GROUP BY job_id)
-        JOIN executions ON executions.rowid = n"""
+        SELECT job_id, status, claimed_at, finished_at, substr(CAST(error AS BLOB), 1, 1000), runs
+        FROM (SELECT max(n) AS last, count(*) AS runs FROM {runs.sql} GROUP BY job_id)
+        JOIN {runs.sql} ON n = last"""
     return {
         text(job): Run(text(status), instant_ms(began) or 0, instant_ms(ended), text(why), n == 1)
-        for job, status, began, ended, why, n in rows(db, sql)
+        for job, status, began, ended, why, n in select(db, sql)
     }
 
 

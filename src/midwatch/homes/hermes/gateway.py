@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from midwatch.homes.hermes import files, logs
-from midwatch.homes.hermes.files import Malformed, instant_ms, text, whole
+from midwatch.homes.hermes.files import Malformed
+from midwatch.homes.values import instant_ms, moment, text, whole
 
 _RESTART_EXIT_CODE = 75
 
@@ -122,7 +123,7 @@ def read_routes(home: Path) -> list[Route]:
             made_ms, used_ms = (instant_ms(entry.get(at)) for at in ("created_at", "updated_at"))
             unused = made_ms is not None and used_ms is not None and used_ms - made_ms < 100
             unused = unused and not entry.get("last_prompt_tokens")
-            session, made = text(entry["session_id"]), files.moment(entry.get("created_at"))
+            session, made = text(entry["session_id"]), moment(entry.get("created_at"))
             original = made is not None and session.startswith(f"{made:%Y%m%d_%H%M%S}_")
             used_ms = None if unused else used_ms or 0
             routes.append(Route(key, session, used_ms, made_ms if original else None))

@@ -1,9 +1,11 @@
 """Which of Hermes's tables and columns a state.db has. Its version number is never asked."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apsw
+
+from midwatch.homes import tables
+from midwatch.homes.tables import select
 
 # Each column that is ever selected, and what stands in where it is absent. None: nothing can.
 _WANTED: dict[str, dict[str, str | None]] = {
@@ -56,27 +58,18 @@ class Layout(NamedTuple):
         return bool(self.messages and self.sessions)
 
 
-def rows(db: apsw.Connection, sql: str, *values: Any) -> Iterator[Any]:
-    return db.execute(sql, values)
-
-
 def probe(db: apsw.Connection) -> Layout:
-    tables = frozenset(n for (n,) in rows(db, "SELECT name FROM sqlite_schema WHERE type='table'"))
+    names = frozenset(n for (n,) in select(db, "SELECT name FROM sqlite_schema WHERE type='table'"))
     indexed = any(
         first[2] == "session_id"
         for _, name, _, _, partial in db.execute("PRAGMA index_list(messages)").fetchall()
         if not partial
-        for first in list(rows(db, "SELECT * FROM pragma_index_info(?) LIMIT 1", name))
+        for first in list(select(db, "SELECT * FROM pragma_index_info(?) LIMIT 1", name))
     )
     messages, sessions, ledger = (_selectable(db, table) for table in _WANTED)
-    return Layout(tables, messages, sessions, ledger, indexed)
+    return Layout(names, messages, sessions, ledger, indexed)
 
 
 def _selectable(db: apsw.Connection, table: str) -> str:
-    present = {column[1] for column in rows(db, f"PRAGMA table_info({table})")}
-    selected = ["rowid AS n"]
-    for name, stand_in in _WANTED[table].items():
-        if name not in present and stand_in is None:
-            return ""
-        selected.append(name if name in present else f"{stand_in} AS {name}")
-    return f"(SELECT {', '.join(selected)} FROM {table})"
+    view = tables.probe(db, table, {"n": "rowid"} | _WANTED[table])
+    return view.sql if view.exists and not view.lacking else ""

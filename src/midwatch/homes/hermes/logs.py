@@ -10,7 +10,8 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from msgspec import Struct
 
-from midwatch.homes.hermes.files import MOST_BYTES, moment, text
+from midwatch.homes.hermes.files import MOST_BYTES
+from midwatch.homes.values import moment, text
 
 _ROTATED = (".3", ".2", ".1", "")
 _BLOCK_BYTES = 256 * 1024
@@ -18,6 +19,9 @@ _ZONE_STEP_S = 900
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 _STOP = re.compile(r"Invalidated run generation for (\S+) .*\(stop_command\w*\)")
 _HANG_UP = re.compile(r"\[(\S+)\] \S+ Turn ended: reason=interrupted")
+_UNSTORED = re.compile(
+    r"^[\dTZ:,.+ -]+ WARNING .*?((?:append_message failed|SQLite session store not available).*)"
+)
 _PRUNE = re.compile(r"scratch prune: (removed|could not fully remove|sent TERM|sent KILL) (.*)")
 
 
@@ -35,12 +39,17 @@ class Pruned(NamedTuple):
     line: str
 
 
-def stops(home: Path, cursor: Cursor) -> dict[str, int]:
+def stops(home: Path, cursor: Cursor) -> list[tuple[str, int]]:
     """When someone sent /stop, by session key. The store shows only a question with no answer."""
     return _times(home / "logs/gateway.log", cursor, b"(stop_command", _STOP)
 
 
-def interruptions(home: Path, cursor: Cursor) -> dict[str, int]:
+def store_failures(log: Path, cursor: Cursor) -> list[tuple[str, int]]:
+    """When Hermes could not store a message, and why. It goes on all the same."""
+    return _times(log, cursor, b" WARNING ", _UNSTORED)
+
+
+def interruptions(home: Path, cursor: Cursor) -> list[tuple[str, int]]:
     """When a turn was interrupted, by session id."""
     return _times(home / "logs/agent.log", cursor, b"reason=interrupted", _HANG_UP)
 
@@ -64,18 +73,20 @@ def _path(said: str) -> str:
         return said
 
 
-def _times(path: Path, cursor: Cursor, needle: bytes, pattern: re.Pattern[str]) -> dict[str, int]:
-    stamps = {
-        found[1]: stamp[0]
+def _times(
+    path: Path, cursor: Cursor, needle: bytes, pattern: re.Pattern[str]
+) -> list[tuple[str, int]]:
+    stamps = [
+        (found[1], stamp[0])
         for line in _new_lines(path, cursor, needle)
         if (found := pattern.search(line)) and (stamp := _STAMP.match(line))
-    }
+    ]
     zone = _zone(path) if stamps else ""
-    return {
-        name: round(at.timestamp() * 1000)
-        for name, stamp in stamps.items()
+    return [
+        (name, round(at.timestamp() * 1000))
+        for name, stamp in stamps
         if (at := moment(stamp + zone) or moment(stamp))
-    }
+    ]
 
 
 def _zone(path: Path) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from midwatch.homes.openclaw.sessions import own_chat
 from midwatch.homes.openclaw.tables import TEXT_CHARS, chat_name
+from midwatch.homes.values import decode
 
 Kind = Literal[
     "ask",  # a person's message, from a channel
@@ -23,7 +24,14 @@ Kind = Literal[
     "unreadable",
 ]
 
-_SILENCE = re.compile(r"NO_REPLY|HEARTBEAT_OK|ANNOUNCE_SKIP|REPLY_SKIP", re.I)
+_TOKEN = "(?:NO_REPLY|HEARTBEAT_OK|ANNOUNCE_SKIP|REPLY_SKIP)"
+_ONLY_TOKENS = re.compile(rf"\W*(?:action\W+)?(?:{_TOKEN}\W*)+", re.I)
+_OPENS_WITH_TOKEN = re.compile(rf"\W*{_TOKEN} *\r?\n")
+_ENDS_IN_TOKEN = re.compile(rf"[\s*]{_TOKEN}[\s*.]*$")
+_BOOKKEEPING = (
+    *("", "toolResult", "tool", "system", "developer", "custom", "hookMessage"),
+    *("bashExecution", "branchSummary", "compactionSummary"),
+)
 _NOT_A_RESTART = re.compile(r"heartbeat|cron", re.I)
 
 
@@ -87,9 +95,9 @@ def parse(event_json: Any, navigation_json: Any) -> Entry | None:
     """A compressed row is read from the outline beside it, which has neither text nor sender."""
     try:
         if event_json is not None:
-            return _ENTRY.decode(event_json)
-        outline = _OUTLINE.decode(navigation_json)
-    except (msgspec.DecodeError, TypeError):
+            return decode(_ENTRY, event_json)
+        outline = decode(_OUTLINE, navigation_json)
+    except ValueError:
         return None
     message, more = outline.navigation.message, outline.model and outline.model.message
     if isinstance(message, Message) and isinstance(more, Message):
@@ -108,6 +116,8 @@ def describe(event: Event, message: Message, chats: dict[str, str], text: str | 
         event.kind = _ending(message, said, compressed=text is not None)
         if event.kind == "error":
             event.text = (message.error_message or said)[:TEXT_CHARS]
+    elif message.role not in _BOOKKEEPING:
+        event.kind = "unreadable"
 
 
 def _describe_prompt(event: Event, message: Message, chats: dict[str, str]) -> None:
@@ -143,10 +153,17 @@ def _ending(message: Message, said: str, *, compressed: bool) -> Kind:
         return "told"
     if tools or message.stop_reason == "toolUse":
         return "work"
-    if _SILENCE.search(said[:40]) or _SILENCE.search(said[-40:]):
+    if _is_silence(said):
         return "silence"
     media = any(isinstance(b, _Block) and b.type in ("image", "audio") for b in blocks)
     return "reply" if said.strip() or media or compressed else "empty"
+
+
+def _is_silence(said: str) -> bool:
+    """The token must stand apart: no_reply@example.com is an address."""
+    if len(said) < 200 and _ONLY_TOKENS.fullmatch(said):
+        return True
+    return bool(_OPENS_WITH_TOKEN.match(said[:40]) or _ENDS_IN_TOKEN.search(said[-40:]))
 
 
 def _text(message: Message) -> str:

@@ -1,17 +1,17 @@
 """What OpenClaw's gateway records of its own process, and how to find one that has not yet."""
 
-import json
 import os
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from pathlib import Path
 from typing import NamedTuple
 
 import apsw
 
-from midwatch.homes import processes
+from midwatch.homes import processes, sqlite
 from midwatch.homes.openclaw import LOCKS
 from midwatch.homes.openclaw.tables import Row, UnknownLayout, field, rows, view
+from midwatch.homes.values import instant_ms, loads
 
 _LOCK_BYTES = 65_536
 
@@ -34,7 +34,7 @@ class Lease(Row, frozen=True):
 
 
 class Boot(Row, frozen=True):
-    started_ms: int
+    started_ms: int  # 0 where that is not recorded
     ended_ms: int | None
     outcome: str | None
     pid: int | None
@@ -56,28 +56,18 @@ def lock(home: Path) -> Lock | None:
         if not (paths := sorted(home.glob(LOCKS), key=lambda path: path.stat().st_mtime)):
             return None
         with paths[-1].open("rb") as file:
-            said = json.loads(file.read(_LOCK_BYTES))
+            said = loads(file.read(_LOCK_BYTES))
         ticks, port = (said.get(key) for key in ("startTime", "port"))
         return Lock(
             int(said["pid"]),
-            None if ticks is None else int(ticks),
+            int(ticks) if str(ticks).isdecimal() else None,
             port if isinstance(port, int) and 0 < port < 65_536 else None,
-            instant_ms(said.get("createdAt")),
+            instant_ms(said.get("createdAt"), UTC),
         )
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise UnknownLayout(f"{paths[-1]} does not name a process") from None
-
-
-def instant_ms(value: object) -> int | None:
-    """From milliseconds or ISO 8601, which OpenClaw takes for UTC where it has no zone."""
-    if not isinstance(value, str):
-        return int(value) if isinstance(value, int | float) else None
-    if value.isdigit():
-        return int(value)
-    moment = datetime.fromisoformat(value)
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
 
 
 def lease(db: apsw.Connection) -> Lease | None:
@@ -94,9 +84,12 @@ def lease(db: apsw.Connection) -> Lease | None:
 
 def boots(db: apsw.Connection) -> list[Boot]:
     """The latest few, oldest first."""
-    wants = "completed_at_ms outcome pid startup_reason"
-    table = view(db, "gateway_boot_lifecycle", "started_at_ms", wants)
-    return rows(db, Boot, f"SELECT * FROM {table} ORDER BY started_at_ms DESC LIMIT 20")[::-1]
+    name, others = "gateway_boot_lifecycle", "completed_at_ms outcome pid startup_reason"
+    dated = "started_at_ms" in sqlite.columns(db, name)
+    table = view(db, name, "", f"started_at_ms {others} {'' if dated else 'rowid'}")
+    chosen = f"coalesce(started_at_ms, 0), {', '.join(others.split())}"
+    order = "started_at_ms" if dated else "rowid"
+    return rows(db, Boot, f"SELECT {chosen} FROM {table} ORDER BY {order} DESC LIMIT 20")[::-1]
 
 
 def launching(home: Path, within_s: float) -> bool:

@@ -1,7 +1,7 @@
 """OpenClaw's scheduled jobs, and when each is due by our own reckoning."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -9,9 +9,10 @@ import apsw
 import msgspec
 from msgspec import Struct
 
-from midwatch.core.errors import describe
-from midwatch.homes.openclaw.gateway import instant_ms
+from midwatch.homes import sqlite
 from midwatch.homes.openclaw.tables import Row, field, rows, text, view
+from midwatch.homes.tables import select
+from midwatch.homes.values import decode, instant_ms
 
 _STAGGER_MS = 300_000  # by default, jobs at the top of every hour are spread over this long
 # OpenClaw's cron knows more than ours: nicknames, years, W and ?.
@@ -38,7 +39,7 @@ class Schedule(Struct, rename="camel"):
         """None if it has no further run, or waits for an event. ValueError if it is malformed."""
         match self.kind:
             case "at":
-                if (at_ms := instant_ms(self.at) or self.at_ms) is None:
+                if (at_ms := instant_ms(self.at, UTC) or self.at_ms) is None:
                     raise ValueError("its schedule has no time")
                 return at_ms if at_ms > after_ms else None
             case "every":
@@ -105,6 +106,7 @@ class State(Struct, rename="camel"):
 class Run(Row, frozen=True):
     output: str
     delivery_error: str
+    undelivered: bool  # it counts as failed, and says that it was not delivered
 
 
 class Job(NamedTuple):
@@ -122,24 +124,20 @@ class Malformed(NamedTuple):
     why: str
 
 
+_DEFINITION = msgspec.json.Decoder(Definition, strict=False)
+_STATE = msgspec.json.Decoder(State, strict=False)
+
+
 def jobs(db: apsw.Connection) -> list[Job | Malformed]:
     table = view(db, "cron_jobs", "job_json state_json", "job_id name enabled")
-    runs = view(db, "task_runs", "", "runtime source_id ended_at detail_json")
-    last_run = (
-        f"SELECT {text(field('detail_json', 'summary'))},"
-        f" {text(field('detail_json', 'deliveryError'))} FROM {runs}"
-        " WHERE runtime = 'cron' AND source_id = ? ORDER BY ended_at DESC LIMIT 1"
-    )
+    last_run = _last_run(db)
     found: list[Job | Malformed] = []
-    row: Any
-    for row in db.execute(f"SELECT * FROM {table}").fetchall():
-        job_json, state_json, id, name, enabled = row
+    for job_json, state_json, id, name, enabled in list(select(db, f"SELECT * FROM {table}")):
         try:
-            definition = msgspec.json.decode(job_json or "", type=Definition, strict=False)
-            state = msgspec.json.decode(state_json or "{}", type=State, strict=False)
-        except (msgspec.DecodeError, TypeError) as error:
+            definition, state = decode(_DEFINITION, job_json), decode(_STATE, state_json or "{}")
+        except ValueError as error:
             if enabled != 0:
-                found.append(Malformed(str(id), str(name or id), describe(error)))
+                found.append(Malformed(str(id), str(name or id), str(error)))
             continue
         id = str(id or definition.id or name)
         latest = rows(db, Run, last_run, id)
@@ -147,3 +145,19 @@ def jobs(db: apsw.Connection) -> list[Job | Malformed]:
             Job(id, str(name or id), enabled != 0, definition, state, next(iter(latest), None))
         )
     return found
+
+
+def unowned_run(db: apsw.Connection) -> Run | None:
+    """The latest that does not name its job."""
+    return next(iter(rows(db, Run, _last_run(db), None)), None)
+
+
+def _last_run(db: apsw.Connection) -> str:
+    order = "ended_at" if "ended_at" in sqlite.columns(db, "task_runs") else "rowid"
+    runs = view(db, "task_runs", "", f"runtime source_id status detail_json {order}")
+    return (
+        f"SELECT {text(field('detail_json', 'summary'))},"
+        f" {text(field('detail_json', 'deliveryError'))},"
+        f" status IS 'failed' AND {field('detail_json', 'delivered')} IS 0 FROM {runs}"
+        f" WHERE runtime = 'cron' AND source_id IS ? ORDER BY {order} DESC LIMIT 1"
+    )

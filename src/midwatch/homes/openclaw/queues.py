@@ -1,7 +1,7 @@
 """OpenClaw's inbound and outbound queues, and its record of what Telegram accepted."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 import apsw
@@ -21,7 +21,7 @@ class Inbound(Row, frozen=True):
 
     channel: str | None
     lane: str | None
-    status: str
+    status: Literal["pending", "claimed", "failed"]
     received_ms: int
     attempts: int
     error: str
@@ -36,7 +36,7 @@ class Outbound(Row, frozen=True):
     """A send that has not succeeded. Once it has failed for good, only its id and time are left."""
 
     id: str
-    status: str
+    status: Literal["pending", "failed"]
     channel: str | None
     target: str | None
     at_ms: int
@@ -72,33 +72,37 @@ class Cache(NamedTuple):
     last_rowid: int
 
 
-def inbound(db: apsw.Connection) -> list[Inbound]:
+def inbound(db: apsw.Connection, faults: list[str]) -> list[Inbound]:
     wants = "queue_name channel_id lane_key attempts last_error failed_reason payload_json"
     table = view(db, "channel_ingress_events", "status received_at", wants)
     error = text("coalesce(last_error, failed_reason)")
-    return rows(
-        db,
-        Inbound,
-        f"SELECT channel_id, lane_key, status, received_at, coalesce(attempts, 0), {error},"
-        f" {text(field('payload_json', 'update.message.text'))} FROM {table}"
-        f" WHERE {_every_queue(db, 'channel_ingress_events')}"
-        f" AND status IN ('pending', 'claimed', 'failed') LIMIT {MOST_ROWS}",
+    sql = _unfinished(
+        "SELECT channel_id, CAST(lane_key AS TEXT), status,"
+        " iif(typeof(received_at) = 'real', round(received_at), received_at),"
+        f" coalesce(attempts, 0), {error}, {text(field('payload_json', 'update.message.text'))}"
+        f" FROM {table} WHERE {_every_queue(db, 'channel_ingress_events')}"
     )
+    return rows(db, Inbound, f"{sql} LIMIT {MOST_ROWS}", faults=faults)
 
 
-def outbound(db: apsw.Connection) -> list[Outbound]:
+def outbound(db: apsw.Connection, faults: list[str]) -> list[Outbound]:
     wants = "queue_name channel target enqueued_at failed_at retry_count last_error entry_json"
     table = view(db, "delivery_queue_entries", "id status", wants)
     said = text(field("entry_json", "preparedBatch.entries[0].payload.text"))
-    return rows(
-        db,
-        Outbound,
+    sql = _unfinished(
         "SELECT CAST(id AS TEXT), status, channel, CAST(target AS TEXT),"
         " coalesce(failed_at, enqueued_at, 0) AS at,"
         f" coalesce(retry_count, 0), {text('last_error')}, {said} FROM {table}"
-        f" WHERE {_every_queue(db, 'delivery_queue_entries')} AND status IN ('pending', 'failed')"
-        f" AND coalesce(queue_name, '') NOT LIKE 'session%' ORDER BY at DESC LIMIT {MOST_ROWS}",
+        f" WHERE {_every_queue(db, 'delivery_queue_entries')}"
+        " AND coalesce(queue_name, '') NOT LIKE 'session%'"
+        " AND coalesce(status, '') NOT IN ('delivered', 'sent')"
     )
+    return rows(db, Outbound, f"{sql} ORDER BY at DESC LIMIT {MOST_ROWS}", faults=faults)
+
+
+def _unfinished(sql: str) -> str:
+    """Any status but `completed`, also one that we do not know, in a form that an index serves."""
+    return f"{sql} AND status < 'completed' UNION ALL {sql} AND status > 'completed'"
 
 
 def _every_queue(db: apsw.Connection, table: str) -> str:
@@ -126,13 +130,17 @@ def cache(db: apsw.Connection, since_ms: int, after_rowid: int | None) -> Cache:
     """What was cached from `since_ms` on, or added after `after_rowid`."""
     table, ours = _cache(db)
     found = between(db, since_ms)
+    direct = [message.at_ms for message in found if not message.chat.startswith("telegram:-")]
+    read_since_ms = min(direct) if len(direct) >= MOST_ROWS else 0
     if after_rowid is not None:
         added = f"{_select(table)} WHERE rowid > ? AND +namespace IN (?, ?) LIMIT {MOST_ROWS}"
         found += rows(db, Cached, added, after_rowid, *_CACHES)
     oldest = number(db, f"SELECT min({_time(db)}) FROM {table} WHERE {ours}", _DIRECT)
     sends = number(db, f"SELECT 1 FROM {table} WHERE {ours} AND {_from_bot()} LIMIT 1", _DIRECT)
     last_rowid = number(db, f"SELECT max(rowid) FROM {table}") or 0
-    return Cache(found, oldest if sends else None, last_rowid)
+    return Cache(
+        found, max(oldest, read_since_ms) if sends and oldest is not None else None, last_rowid
+    )
 
 
 def first_receipt_ms(db: apsw.Connection) -> int | None:
@@ -156,9 +164,10 @@ def _cache(db: apsw.Connection) -> tuple[str, str]:
 def _select(table: str) -> str:
     said = f"coalesce({_source('text')}, {_source('caption')})"
     return (
-        f"SELECT 'telegram:' || coalesce({_source('chat.id')}, ''), coalesce({_at()}, 0),"
-        f" {_from_bot()}, {text(said)}, {_projection('transcriptMessageId')},"
-        f" coalesce({_projection('finalPart')}, 1) FROM {table}"
+        f"SELECT 'telegram:' || coalesce({_source('chat.id')}, ''), "
+        f" CAST(coalesce({_at()}, 0) AS INTEGER), {_from_bot()}, {text(said)},"
+        f" CAST({_projection('transcriptMessageId')} AS TEXT),"
+        f" {_projection('finalPart')} IS NOT 0 FROM {table}"
     )
 
 

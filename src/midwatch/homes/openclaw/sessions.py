@@ -10,17 +10,19 @@ from msgspec import Struct
 
 from midwatch.homes.openclaw.tables import (
     TEXT_CHARS,
-    UnknownLayout,
     as_json,
     chat_name,
     number,
     view,
 )
+from midwatch.homes.tables import select
+from midwatch.homes.values import decode
 
 _CHAT_KEY = re.compile(r"agent:[^:]+:([^:]+):(?:[^:]+:)?(?:direct|dm|group|channel):(.+)")
 _HAS_TRACE = (
     """instr(entry_json, '"pendingFinalDelivery"') + instr(entry_json, 'DeliveryNotice"')"""
 )
+_GARBLED = "NOT json_valid(coalesce(nullif(entry_json, ''), '{}'))"
 
 
 class Trace(Struct, frozen=True):
@@ -41,6 +43,7 @@ class Session(Struct, frozen=True):
     ended_ms: int | None
     updated_ms: int | None
     traces: list[Trace]
+    fault: str = ""  # why its entry cannot be read
 
 
 class Sweep(NamedTuple):
@@ -91,14 +94,17 @@ def unfinished(db: apsw.Connection, most: int) -> list[Session]:
 
 
 def traced_since(db: apsw.Connection, updated_ms: int) -> list[Session]:
-    return _select(db, f"updated_at >= ? AND {_HAS_TRACE}", updated_ms)
+    return _select(db, f"updated_at >= ? AND ({_HAS_TRACE} OR {_GARBLED})", updated_ms)
 
 
-def sweep(db: apsw.Connection, after_rowid: int, most: int) -> Sweep:
-    """The sessions with a trace among the next few: OpenClaw can leave one without `updated_at`."""
+def sweep(db: apsw.Connection, after_rowid: int, most: int, *, first: bool) -> Sweep:
+    """The sessions with a trace among the next few: OpenClaw can leave one without `updated_at`.
+
+    Only the `first` sweep parses every entry, which can be tens of kilobytes long.
+    """
     ahead = f"SELECT rowid FROM {_table(db)} WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?"
     last = number(db, ahead, after_rowid, most - 1)
-    among = f"rowid > ? AND rowid <= ? AND {_HAS_TRACE}"
+    among = f"rowid > ? AND rowid <= ? AND ({_HAS_TRACE} OR {_GARBLED if first else 0})"
     return Sweep(_select(db, among, after_rowid, last or 2**62), last or 0)
 
 
@@ -113,15 +119,15 @@ def _table(db: apsw.Connection) -> str:
 
 def _select(db: apsw.Connection, where: str, *values: Any) -> list[Session]:
     columns = "session_key, current_session_id, status, updated_at, entry_json"
-    found = db.execute(f"SELECT {columns} FROM {_table(db)} WHERE {where}", values)
+    found = select(db, f"SELECT {columns} FROM {_table(db)} WHERE {where}", *values)
     return [_session(*row) for row in found]
 
 
 def _session(key: Any, id: Any, status: Any, updated_ms: Any, entry_json: Any) -> Session:
     try:
-        entry = _ENTRY.decode(entry_json or "{}")
-    except msgspec.DecodeError as error:
-        raise UnknownLayout(f"the entry of session {key} cannot be read: {error}") from None
+        entry, fault = decode(_ENTRY, entry_json or "{}"), ""
+    except ValueError as error:
+        entry, fault = _Entry(), str(error)
     chat = _chat(entry.delivery) or own_chat(key)
     traces = []
     if isinstance(final := entry.pending_final_delivery, _Pending):
@@ -132,7 +138,7 @@ def _session(key: Any, id: Any, status: Any, updated_ms: Any, entry_json: Any) -
         traces.append(Trace(_chat(notice) or chat, notice.created_at, "", {"": "unknown"}))
     error_text = str(entry.last_run_error or "")[:TEXT_CHARS]
     updated = updated_ms if isinstance(updated_ms, int) else None
-    return Session(key, id, status, chat, error_text, entry.ended_at, updated, traces)
+    return Session(key, id, status, chat, error_text, entry.ended_at, updated, traces, fault)
 
 
 def _chat(pending: _Pending | None) -> str:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from midwatch.core.errors import MidwatchError
-from midwatch.homes import sqlite
+from midwatch.homes.tables import probe, select
 
 R = TypeVar("R", bound="Row")
 
@@ -24,30 +24,32 @@ class Row(Struct, frozen=True, array_like=True):
 
 
 def view(db: apsw.Connection, table: str, needs: str, wants: str = "") -> str:
-    """A subquery with only the named columns, which keeps the tables' secrets out of reach.
-
-    A wanted column that is absent reads as NULL, and an absent table has no rows. SQLite flattens
-    the subquery, so the table's indexes still serve.
-    """
-    names = [*needs.split(), *wants.split()]
-    if not (present := sqlite.columns(db, table)):
-        return f"(SELECT {', '.join(f'NULL AS {name}' for name in names)} LIMIT 0)"
-    present.add("rowid")
-    if lacking := [name for name in needs.split() if name not in present]:
-        raise UnknownLayout(f"table {table} has no column {', '.join(lacking)}")
-    chosen = (f"{name if name in present else 'NULL'} AS {name}" for name in names)
-    return f"(SELECT {', '.join(chosen)} FROM {table})"
+    """A wanted column that is absent reads as NULL, and an absent table has no rows."""
+    wanted = dict.fromkeys(needs.split()) | dict.fromkeys(wants.split(), "NULL")
+    found = probe(db, table, wanted | ({"rowid": "rowid"} if "rowid" in wanted else {}))
+    if found.lacking:
+        raise UnknownLayout(f"table {table} has no column {', '.join(found.lacking)}")
+    return found.sql
 
 
-def rows(db: apsw.Connection, shape: type[R], sql: str, *values: Any) -> list[R]:
-    try:
-        return [msgspec.convert(row, shape, strict=False) for row in db.execute(sql, values)]
-    except msgspec.ValidationError as error:
-        raise UnknownLayout(f"a row cannot be read as {shape.__name__}: {error}") from None
+def rows(
+    db: apsw.Connection, shape: type[R], sql: str, *values: Any, faults: list[str] | None = None
+) -> list[R]:
+    """Given `faults`, a row that cannot be read is noted there, and does not hide the others."""
+    found = []
+    for row in select(db, sql, *values):
+        try:
+            found.append(msgspec.convert(row, shape, strict=False))
+        except msgspec.ValidationError as error:
+            fault = f"a row cannot be read as {shape.__name__}: {error}"
+            if faults is None:
+                raise UnknownLayout(fault) from None
+            faults.append(fault)
+    return found
 
 
 def number(db: apsw.Connection, sql: str, *values: Any) -> int | None:
-    found = db.execute(sql, values).fetchall()
+    found = list(select(db, sql, *values))
     return int(found[0][0]) if found and isinstance(found[0][0], int | float) else None
 
 

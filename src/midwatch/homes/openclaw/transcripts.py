@@ -14,6 +14,7 @@ from midwatch.homes.openclaw.tables import (
     number,
     view,
 )
+from midwatch.homes.tables import select
 
 _IN = "IN (SELECT value FROM json_each(?))"
 
@@ -33,6 +34,10 @@ class Place(Row, frozen=True):
 
 def after(db: apsw.Connection, rowid: int, most: int) -> list[Event]:
     return _events(db, "rowid > ? ORDER BY rowid LIMIT ?", rowid, most)
+
+
+def before(db: apsw.Connection, rowid: int, most: int) -> list[Event]:
+    return _events(db, "rowid < ? ORDER BY rowid DESC LIMIT ?", rowid, most)[::-1]
 
 
 def tail(db: apsw.Connection, session_id: str, up_to_rowid: int, most: int) -> list[Event]:
@@ -84,20 +89,22 @@ def _nodes(db: apsw.Connection) -> str:
 
 def _table(db: apsw.Connection) -> str:
     needs = "rowid session_id seq created_at event_json"
-    return view(db, "transcript_events", needs, "navigation_json")
+    table = view(db, "transcript_events", needs, "navigation_json")
+    dated = "iif(typeof(created_at) IN ('integer', 'real'), CAST(created_at AS INTEGER), 0)"
+    chosen = f"rowid, session_id, seq, {dated} AS created_at, event_json, navigation_json"
+    return f"(SELECT {chosen} FROM {table})"
 
 
 def _events(db: apsw.Connection, where: str, *values: Any) -> list[Event]:
     found: list[tuple[Event, Entry | None, bool]] = []
-    row: Any
-    for row in db.execute(f"SELECT * FROM {_table(db)} WHERE {where}", values):
+    for row in select(db, f"SELECT * FROM {_table(db)} WHERE {where}", *values):
         rowid, session_id, seq, at_ms, event_json, navigation_json = row
-        if not (isinstance(at_ms, int | float) and isinstance(seq, int)):
-            raise UnknownLayout("transcript_events has a seq or created_at that is not a number")
-        entry = parse(event_json, navigation_json)
+        if not isinstance(seq, int):
+            raise UnknownLayout("transcript_events has a seq that is not a number")
+        entry = parse(event_json, navigation_json) if at_ms else None
         if entry and isinstance(entry.message, Message) and entry.message.role == "toolResult":
             entry.message = None  # which can be megabytes
-        event = Event(rowid, str(session_id), seq, int(at_ms), str(session_id))
+        event = Event(rowid, str(session_id), seq, at_ms, str(session_id))
         event.id = str(entry.id or "") if entry else ""
         found.append((event, entry, event_json is None))
     if found:
@@ -126,17 +133,18 @@ def _describe(db: apsw.Connection, found: list[tuple[Event, Entry | None, bool]]
 
 def _session_keys(db: apsw.Connection, ids: list[str]) -> dict[str, str]:
     windows = view(db, "session_windows", "", "session_id session_key")
-    found = db.execute(
+    found = select(
+        db,
         f"SELECT session_id, session_key FROM {windows} WHERE session_id {_IN} UNION ALL"
         f" SELECT current_session_id, session_key FROM {_nodes(db)} WHERE current_session_id {_IN}",
-        (as_json(ids),) * 2,
+        *[as_json(ids)] * 2,
     )
     return {str(session_id): str(key) for session_id, key in found if key}
 
 
 def _chats(db: apsw.Connection, references: list[str | None]) -> dict[str, str]:
     table = view(db, "conversations", "", "conversation_id channel peer_id")
-    found = db.execute(f"SELECT * FROM {table} WHERE conversation_id {_IN}", (as_json(references),))
+    found = select(db, f"SELECT * FROM {table} WHERE conversation_id {_IN}", as_json(references))
     return {str(reference): chat_name(str(channel), peer) for reference, channel, peer in found}
 
 
@@ -147,14 +155,15 @@ def _texts(db: apsw.Connection, events: list[Event]) -> dict[tuple[str, str], st
         return {}
     content = view(db, "session_transcript_fts_content", "", "rowid c0 c1 c2")
     ends = "iif(length(c0) > 1100, substr(c0, 1, 1000) || substr(c0, -100), c0)"
-    select = f"SELECT c1, c2, {ends} FROM {content} WHERE"
+    sql = f"SELECT c1, c2, {ends} FROM {content} WHERE"
     if {"id", "session_id", "message_id"} <= sqlite.columns(db, "session_transcript_fts_rows"):
-        found = db.execute(
-            f"{select} rowid IN (SELECT r.id FROM json_each(?) e CROSS JOIN"
+        found = select(
+            db,
+            f"{sql} rowid IN (SELECT r.id FROM json_each(?) e CROSS JOIN"
             " session_transcript_fts_rows r"
             " ON r.session_id = e.value ->> 0 AND r.message_id = e.value ->> 1)",
-            (as_json([(event.session_id, event.id) for event in events]),),
+            as_json([(event.session_id, event.id) for event in events]),
         )
     else:
-        found = db.execute(f"{select} c2 {_IN}", (as_json([event.id for event in events]),))
+        found = select(db, f"{sql} c2 {_IN}", as_json([event.id for event in events]))
     return {(str(session_id), str(id)): str(text or "") for session_id, id, text in found}

@@ -13,6 +13,7 @@ from midwatch.witness.results import Finding, Result
 RESTART_S = 20  # how long a supervisor gets to bring a process back before anyone is woken
 CODES = ("process-dead", "process-frozen")
 _NEXT_BEAT_S = 45
+_CLOCKS_DIFFER_S = 120
 _CRASH_LOOP_STARTS = 4
 _CRASH_LOOP_S = 600
 
@@ -49,7 +50,10 @@ def judge(
     _learn(signs, pulse, found=seen.state != "gone")
     beat_s = None if signs.beat_ms is None else (now_ms - signs.beat_ms) / 1000
     late = beat_s is not None and beat_s > signs.stale_s and not signs.answers
-    last_beat = "" if beat_s is None else f"; its last heartbeat was {spoken(beat_s)} ago"
+    if beat_s is not None and beat_s < -_CLOCKS_DIFFER_S and not signs.answers:
+        hidden = CODES if elsewhere or pulse.out_of_sight else ("process-frozen",)
+        result.doubt(f"its heartbeat is dated {spoken(-beat_s)} ahead: a clock is wrong", *hidden)
+    last_beat = "" if beat_s is None else f"; its last heartbeat was {spoken(max(beat_s, 0))} ago"
     if elsewhere or pulse.out_of_sight:
         if beat_s is None and not signs.answers:
             result.doubt("its process cannot be seen from here, and it has no heartbeat", *CODES)

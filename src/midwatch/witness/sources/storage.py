@@ -1,6 +1,7 @@
 """What can go wrong with any agent's SQLite store: damage, a stuck WAL, a full disk."""
 
 import shutil
+import time
 from pathlib import Path
 
 import apsw
@@ -9,9 +10,12 @@ from msgspec import Struct
 from midwatch.homes import sqlite
 from midwatch.witness.results import Finding, Result
 
+ONE_LOOK_S = 1.0  # what `midwatch check` has, once it has started
+
 _WHOLE_BYTES = 64 * 1024 * 1024  # up to this size, one short transaction can read every page
 _WHOLE_WITHIN_S = 0.5
 _BYTES_PER_IDLE_S = 1024 * 1024  # which keeps those reads under 1% of a core
+_FASTEST_BYTES_PER_S = 1e9
 _SLICE_ROWS = 5_000
 _ENDS_EVERY_S = 60
 _UNSEEN_DAMAGE_S = 3_600
@@ -30,6 +34,7 @@ class Scan(Struct, omit_defaults=True):
     table: str = ""
     rowid: int | None = None
     slow: bool = False  # reading it whole took too long, so it is walked as a large one is
+    walked: bool = False  # the latest run saw only a part of it
     met_ms: int = 0  # when a read last ran into the damage
     inode: int = 0  # of the damaged file
 
@@ -71,6 +76,27 @@ def examine(path: Path, scan: Scan, now_ms: int, result: Result) -> bool:
     return True
 
 
+def search_rest(path: Path, scan: Scan, now_ms: int, until: float, result: Result) -> None:
+    """A single look has no next run to walk on in, so it spends the time that it has left, up to
+    `until` by the real monotonic clock, on a store that `examine` saw only a part of."""
+    if not scan.walked or scan.damage:
+        return
+    result.coverage.pop(path.name, None)
+    size, left_s = path.stat().st_size, until - time.monotonic()
+    try:
+        if size > left_s * _FASTEST_BYTES_PER_S:
+            raise sqlite.TooSlow("there is no use in beginning")
+        if faults := sqlite.read(path, _quick_check, left_s):
+            raise sqlite.Damaged("; ".join(faults))
+    except sqlite.Damaged as error:
+        note_damage(path, scan, now_ms, error, result)
+    except sqlite.TooSlow:
+        result.coverage[f"damage in {path}"] = (
+            f"not covered: there was no time to search its {size / 1e6:,.0f} MB, only the two ends"
+            " of each table. `midwatch witness` walks all its rows"
+        )
+
+
 def note_damage(path: Path, scan: Scan, now_ms: int, error: Exception, result: Result) -> None:
     """For damage that any read ran into. `examine` goes on reporting it until it is disproved."""
     scan.damage, scan.damaged_ms = str(error), scan.damaged_ms or now_ms
@@ -96,6 +122,7 @@ def corrupt(path: Path, evidence: str, since_ms: int | None = None) -> Finding:
 
 def _search(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
     size = sqlite.read(path, lambda db: int(db.pragma("page_count") * db.pragma("page_size")))
+    scan.walked = False
     if size > _WHOLE_BYTES or scan.slow:
         _search_in_part(path, scan, now_ms, result)
     elif not 0 <= now_ms - scan.at_ms < 1000 * size / _BYTES_PER_IDLE_S:
@@ -114,6 +141,7 @@ def _search(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
 
 def _search_in_part(path: Path, scan: Scan, now_ms: int, result: Result) -> None:
     result.coverage[path.name] = "too large to check at once: its rows are walked bit by bit"
+    scan.walked = True
     if not 0 <= now_ms - scan.at_ms < _ENDS_EVERY_S * 1000:
         sqlite.read(path, _touch_ends)
         scan.at_ms = now_ms

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from midwatch.core import config, files
 from midwatch.core.config import Seconds, Token, Url
-from midwatch.core.errors import ConfigError, MidwatchError, describe
+from midwatch.core.errors import MidwatchError
 from midwatch.core.secrets import Secret
 from midwatch.core.threads import in_thread
 from midwatch.core.toml import decode_text
@@ -19,7 +19,7 @@ from midwatch.store.opening import Marker, read_marker
 from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look
 from midwatch.witness.results import Result
-from midwatch.witness.sources import storage
+from midwatch.witness.sources import parts, storage
 from midwatch.witness.sources.gateway import audit, pulse
 from midwatch.witness.sources.gateway.chats import Told
 from midwatch.witness.sources.gateway.follow import Trail
@@ -82,11 +82,12 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
         else:
             beat = await self._pulse(look, result, has_run=True)
             await self._read_api(beat, look, marker, stored)
-        if self.home:
+        with parts.contained(stored, "disk-filling"):
             await in_thread(self._read_disk, look, stored)
         stored.findings[:0], stored.doubts[:0] = result.findings, result.doubts
         stored.coverage |= result.coverage
-        await self._pass_on(beat, look, stored)
+        with parts.contained(stored, *beat.problems):
+            await self._pass_on(beat, look, stored)
         self._spare_claims(look, stored)
         return stored
 
@@ -100,8 +101,8 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
     def _marker(self, result: Result) -> Marker | None:
         try:
             return read_marker(self.home) if self.home else None
-        except ConfigError as error:
-            result.doubt(str(error), "journal-truncated")
+        except Exception as error:  # noqa: BLE001 (or it would hide a dead gateway)
+            parts.doubt(result, error, "journal-truncated")
             return None
 
     async def _pulse(self, look: Look, result: Result, *, has_run: bool) -> pulse.Pulse:
@@ -129,9 +130,12 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
         assert self.home is not None
         memory, now_ms = look.recall(_Memory), look.clock.now_ms()
         path = self.home / gateway.DATABASE
+        until = time.monotonic() + storage.ONE_LOOK_S
         try:
             if storage.examine(path, memory.scan, now_ms, result):
                 self._audit(File(path), look, marker, result)
+                if look.once:
+                    storage.search_rest(path, memory.scan, now_ms, until, result)
         except sqlite.Missing as error:
             if marker or memory.trail.store:
                 storage.note_damage(path, memory.scan, now_ms, error, result)
@@ -139,16 +143,14 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
                 result.summary = "it has no store yet"
         except sqlite.Damaged as error:
             storage.note_damage(path, memory.scan, now_ms, error, result)
-        except MidwatchError as error:
-            result.doubt(str(error), *audit.CODES)
+        except Exception as error:  # noqa: BLE001 (or it would hide a dead gateway)
+            parts.doubt(result, error, *audit.CODES)
 
     async def _read_api(
         self, beat: pulse.Pulse, look: Look, marker: Marker | None, result: Result
     ) -> None:
-        try:
+        with parts.contained(result, *audit.CODES):
             await in_thread(self._audit, await self._api(beat, look), look, marker, result)
-        except MidwatchError as error:
-            result.doubt(describe(error), *audit.CODES)
 
     def _read_disk(self, look: Look, result: Result) -> None:
         if self.home and self.home.is_dir():

@@ -14,7 +14,7 @@ from midwatch.homes.hermes import logs
 from midwatch.homes.hermes.files import Malformed
 from midwatch.homes.hermes.gateway import read_routes
 from midwatch.homes.hermes.ledger import Reply
-from midwatch.homes.hermes.transcript import Turn
+from midwatch.homes.hermes.transcript import Ask, Turn
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources.hermes.process import Process
 
@@ -22,6 +22,7 @@ API = "api_server"
 _PERSON_ANSWERS_S = 3_600  # how long Hermes waits when it has asked something back
 _RESUMES_S = 45  # for a supervisor to start Hermes again, and Hermes to take the turn up
 _MOST_CANCELS = 500
+_MOST_OF_A_CHAT = 20
 _STAGES = {
     "asked": "no answer follows it",
     "resumed": "its turn was resumed after a restart, and came to nothing",
@@ -29,13 +30,15 @@ _STAGES = {
     "asking": "Hermes asked something back, and never went on",
     "tool": "its turn stands at a tool call",
     "empty": "the model's reply was empty",
+    "failed": "its turn ended in an error",
 }
+_OVER = ("empty", "failed")
 
 
 class Chats(Struct, omit_defaults=True):
     stops: logs.Cursor = field(default_factory=logs.Cursor)
     interruptions: logs.Cursor = field(default_factory=logs.Cursor)
-    cancelled_ms: dict[str, int] = {}  # by session key, or by id for API sessions
+    cancelled_ms: dict[str, list[int]] = {}  # by session key, or by id for API sessions
     dropped: dict[str, int] = {}  # sessions that a process left behind, and their last row then
 
 
@@ -56,13 +59,16 @@ def judge_turns(
         _name(home, turns, result)
         _read_cancels(home, turns.values(), chats)
     overdue: dict[str, Finding] = {}
-    dropped, undated = {}, []
+    dropped, unclear = {}, []
     for turn in sorted(turns.values(), key=lambda turn: turn.last_id):
         if not all(ask.at_ms for ask in turn.asks):
-            undated.append(turn.session)
+            unclear.append(f"a question in session {turn.session} has no readable time")
             continue
         if (wanted := _still_wanted(turn, chats, patience)) is None:
             del turns[turn.session]
+            continue
+        if turn.stage == "foreign":
+            unclear.append(f"message {turn.last_id} has a role that is not recognised")
             continue
         # Once known, this holds while the next process starts, or is busy with other chats.
         if chats.dropped.get(turn.session) == turn.last_id or _is_dropped(turn, patience.process):
@@ -73,8 +79,8 @@ def judge_turns(
             overdue[finding.subject] = finding
     chats.dropped = dropped
     result.findings += overdue.values()
-    if undated:
-        result.doubt(f"a question in session {undated[0]} has no readable time", "unanswered")
+    if unclear:
+        result.doubt(unclear[0], "unanswered")
 
 
 def _name(home: Path, turns: dict[str, Turn], result: Result) -> None:
@@ -96,23 +102,35 @@ def _subject(platform: str, chat: str, key: str) -> str:
 
 
 def _read_cancels(home: Path, turns: Iterable[Turn], chats: Chats) -> None:
-    cancels = chats.cancelled_ms | logs.stops(home, chats.stops)
+    cancels, new = chats.cancelled_ms, logs.stops(home, chats.stops)
     if any(turn.source == API for turn in turns):  # whose callers cancel by hanging up
-        cancels |= logs.interruptions(home, chats.interruptions)
-    chats.cancelled_ms = dict(sorted(cancels.items(), key=lambda item: item[1])[-_MOST_CANCELS:])
+        new += logs.interruptions(home, chats.interruptions)
+    for name, at_ms in new:
+        cancels[name] = sorted([*cancels.get(name, ()), at_ms])[-_MOST_OF_A_CHAT:]
+    chats.cancelled_ms = dict(
+        sorted(cancels.items(), key=lambda item: item[1][-1])[-_MOST_CANCELS:]
+    )
+
+
+def _was_stopped(ask: Ask, turn: Turn, stops_ms: list[int], patience: Patience) -> bool:
+    # Platforms date messages in whole seconds, so one sent just after a /stop can seem older.
+    after_ms = ask.at_ms + (1000 if len(turn.asks) > 1 and ask is turn.asks[-1] else 0)
+    if (stop_ms := next((at for at in stops_ms if at >= after_ms), None)) is None:
+        return False
+    if turn.source == API or (len(stops_ms) == _MOST_OF_A_CHAT and stop_ms == stops_ms[0]):
+        return True  # its caller saw for itself; or its own /stop may have been forgotten
+    extra_s = _PERSON_ANSWERS_S if turn.stage == "asking" else 0
+    return not patience._replace(now_ms=stop_ms).over(max(ask.at_ms, turn.moved_ms), extra_s)
 
 
 def _still_wanted(turn: Turn, chats: Chats, patience: Patience) -> Turn | None:
-    """Without what its sender took back, by /stop, or by /new before the answer was late."""
-    stopped_ms = chats.cancelled_ms.get(turn.session if turn.source == API else turn.key, -1)
-    asks = [ask for ask in turn.asks if ask.at_ms > stopped_ms]
-    # Platforms date messages in whole seconds, so one sent just after a /stop can seem older.
-    if not asks and len(turn.asks) > 1 and turn.asks[-1].at_ms > stopped_ms - 1000:
-        asks = turn.asks[-1:]
+    """Without what its sender took back, by /stop or /new, before the answer was late."""
+    stops_ms = chats.cancelled_ms.get(turn.session if turn.source == API else turn.key, [])
+    asks = [ask for ask in turn.asks if not _was_stopped(ask, turn, stops_ms, patience)]
     if not asks:
         return None
     left = "reset" in turn.end_reason or turn.end_reason in ("session_switch", "branched")
-    if left and turn.ended_ms is not None and turn.stage != "empty":
+    if left and turn.ended_ms is not None and turn.stage not in _OVER:
         then = patience._replace(now_ms=turn.ended_ms)
         if not then.over(max(asks[0].at_ms, turn.moved_ms)):
             return None
@@ -130,12 +148,12 @@ def _unanswered(turn: Turn, patience: Patience, *, dropped: bool) -> Finding | N
     first = turn.asks[0]
     moved_ms = max(first.at_ms, turn.moved_ms)
     extra_s = _PERSON_ANSWERS_S if turn.stage == "asking" else 0
-    certain = dropped or turn.stage == "empty"
+    certain = dropped or turn.stage in _OVER
     if not certain and not patience.over(moved_ms, extra_s):
         return None
     hit = [ask for ask in turn.asks if certain or ask is first or patience.over(ask.at_ms)]
     why = "the process that had it is gone" if dropped else ""
-    why = why if why and turn.stage != "empty" else _STAGES[turn.stage]
+    why = why if why and turn.stage not in _OVER else _STAGES[turn.stage]
     quoted = ", ".join(f'"{ask.text}"' for ask in hit[-3:])
     allowed_s = (moved_ms - first.at_ms) / 1000 + patience.within_s + extra_s
     return Finding(

@@ -1,33 +1,29 @@
 """The `hermes` kind: one Hermes Agent home, read from outside."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from pathlib import Path
 from typing import ClassVar
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from midwatch.core.config import Seconds
-from midwatch.core.errors import describe
 from midwatch.core.threads import in_thread
 from midwatch.homes.hermes import default_home, is_home
-from midwatch.homes.hermes.files import Malformed
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look
-from midwatch.witness.results import Basis, Finding, Result
+from midwatch.witness.results import Basis, Result
 from midwatch.witness.sources import liveness, storage
-from midwatch.witness.sources.hermes import chats, jobs, keeping, process, store
+from midwatch.witness.sources.hermes import chats, jobs, keeping, losses, process, store
+from midwatch.witness.sources.parts import MOST_OF_A_CODE, capped, contained
 
 _READ_ONCE_FOR_S = 1.0
 _READ_FOR_S = 3.0  # the process goes unwatched meanwhile; the next run reads on
-_MOST_OF_A_CODE = 200
 
 
 class Memory(Struct, omit_defaults=True):
     pulse: liveness.Pulse = field(default_factory=liveness.Pulse)
     disk: storage.Disk = field(default_factory=storage.Disk)
     db: store.Store = field(default_factory=store.Store)
+    unstored: losses.Unstored = field(default_factory=losses.Unstored)
     waiting: chats.Chats = field(default_factory=chats.Chats)
     cron: jobs.Jobs = field(default_factory=jobs.Jobs)
     kept: keeping.Keeping = field(default_factory=keeping.Keeping)
@@ -52,18 +48,25 @@ class HermesCheck(Check, frozen=True, kw_only=True):
         if memory.db.head is None and not is_home(home):
             raise CannotTell(f"{home} is not a Hermes home, or this user may not read it")
         now_ms, gateway, count = look.clock.now_ms(), None, 0
-        with _hiding(result, *liveness.CODES, "crash-loop", "channel-down"):
+        until = time.monotonic() + storage.ONE_LOOK_S
+        with contained(result, *liveness.CODES, "crash-loop", "channel-down"):
             gateway = process.judge(home, memory.pulse, now_ms, result, container=self.container)
         patience = chats.Patience(now_ms, self.answer_within_s, gateway or process.Process())
-        with _hiding(result, *store.CODES):
+        with contained(result, *store.CODES):
             self._judge_messages(look, patience, result, has_gateway=gateway is not None)
-        with _hiding(result, *jobs.CODES):
+        with contained(result, *jobs.CODES):
             count = jobs.judge(home, memory.cron, patience, result, once=look.once)
-        with _hiding(result, *keeping.CODES):
+        with contained(result, *keeping.CODES):
             keeping.judge(home, memory.kept, now_ms, result)
-        with _hiding(result, "disk-filling"):
+        with contained(result, "disk-filling"):
             storage.examine_disk(home, memory.disk, now_ms, result)
-        result.findings = list(_bounded(result.findings, home))
+        with contained(result, "store-corrupt"):
+            if look.once:
+                storage.search_rest(home / "state.db", memory.db.scan, now_ms, until, result)
+            stored_ms = max((sample.at_ms for sample in memory.db.samples), default=0)
+            well_ms = max(stored_ms, patience.process.launched_ms)
+            losses.judge_writing(home, memory.unstored, well_ms, result)
+        result.findings = capped(result.findings, home)
         result.summary = (
             f"{memory.db.head.issued if memory.db.head else 0:,} messages so far; "
             f"turns open: {len(memory.db.reading.turns):,}; scheduled jobs: {count}"
@@ -82,35 +85,12 @@ class HermesCheck(Check, frozen=True, kw_only=True):
             patience.now_ms,
             result,
             has_gateway=has_gateway,
+            once=look.once,
             in_time=lambda: clock.monotonic() < until,
         )
         if owed is None:
             return
         chats.judge_replies(owed, patience, result)
         chats.judge_turns(self.home, memory.db.reading.turns, memory.waiting, patience, result)
-        for name in sorted({*memory.db.sources, *patience.process.channels})[:_MOST_OF_A_CODE]:
+        for name in sorted({*memory.db.sources, *patience.process.channels})[:MOST_OF_A_CODE]:
             result.coverage[name] = chats.coverage(name, receipts=name in memory.db.receipts)
-
-
-@contextmanager
-def _hiding(result: Result, *codes: str) -> Iterator[None]:
-    """One file that cannot be read must not hide what the others show."""
-    try:
-        yield
-    except (OSError, Malformed) as error:
-        result.doubt(describe(error), *codes)
-
-
-def _bounded(findings: list[Finding], home: Path) -> Iterator[Finding]:
-    """The newest of each code, then one that counts the rest."""
-    by_code = defaultdict(list)
-    for finding in findings:
-        by_code[finding.code].append(finding)
-    for same in by_code.values():
-        if len(same) > _MOST_OF_A_CODE:
-            same.sort(key=lambda finding: -(finding.since_ms or 0))
-            rest = f"{len(same) - _MOST_OF_A_CODE:,} older ones are not listed"
-            same[_MOST_OF_A_CODE:] = [
-                replace(same[-1], subject=f"others in {home}", detail=rest, occurrence="")
-            ]
-        yield from same

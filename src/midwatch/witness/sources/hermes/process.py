@@ -28,6 +28,7 @@ class Process(NamedTuple):
     restarted_ms: int | None = None  # set once it has had time to resume its predecessor's work
     busy: bool = False
     channels: tuple[str, ...] = ()
+    launched_ms: int = 0  # nothing that was logged before this is its own
 
     def dropped(self, last_step_ms: int) -> bool:
         return self.dead or (self.restarted_ms is not None and last_step_ms < self.restarted_ms)
@@ -63,6 +64,7 @@ def judge(
         restarted_ms=started_ms if settled else None,
         busy=gateway.busy,
         channels=tuple(channel.name for channel in gateway.channels),
+        launched_ms=max([*gateway.starts_ms, (started_ms or 0) - _STARTING_S * 1000]),
     )
 
 

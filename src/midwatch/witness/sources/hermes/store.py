@@ -9,18 +9,19 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from midwatch.homes import sqlite
-from midwatch.homes.hermes import ledger, transcript
+from midwatch.homes.hermes import ledger, samples, transcript
 from midwatch.homes.hermes.files import Malformed
 from midwatch.homes.hermes.gateway import Route, read_routes
 from midwatch.homes.hermes.layout import Layout, probe
+from midwatch.homes.hermes.samples import Sample
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import storage
-from midwatch.witness.sources.hermes.reading import Reading, advance
+from midwatch.witness.sources.hermes import losses
+from midwatch.witness.sources.hermes.reading import MOST_TURNS, Reading, advance
 
 CODES = ("unanswered", "undelivered", "store-corrupt", "store-shrunk", "wal-growing")
 # Hermes makes these on first use, also in a file that was emptied while it ran.
 _MADE_ON_USE = {"delivery_obligations", "async_delegations", "sqlite_sequence"}
-_RESTORE = "Stop Hermes, keep a copy of this file, and restore a backup. If you meant it, go on."
 
 
 class Store(Struct, omit_defaults=True):
@@ -33,6 +34,7 @@ class Store(Struct, omit_defaults=True):
     owed: list[int] = []
     receipts: list[str] = []  # the platforms that the ledger has rows for
     set_aside: list[str] = []
+    samples: list[Sample] = []
 
 
 class _Glance(NamedTuple):
@@ -41,6 +43,8 @@ class _Glance(NamedTuple):
     rewritten: bool  # the last message that was seen now belongs to another session
     sessions: tuple[int, list[str]]
     ledger: ledger.Ledger | None
+    samples: list[Sample]
+    gone: list[Sample]  # of those that were taken before
 
 
 def examine(
@@ -50,6 +54,7 @@ def examine(
     result: Result,
     *,
     has_gateway: bool,
+    once: bool,
     in_time: Callable[[], bool],
 ) -> list[ledger.Reply] | None:
     """Bring `store` up to date, and give the replies that are owed. None if it is unreadable."""
@@ -57,7 +62,7 @@ def examine(
     _judge_set_aside(path, store, result)
     try:
         if storage.examine(path, store.scan, now_ms, result):
-            return _read(path, store, result, in_time)
+            return _read(path, store, now_ms, result, in_time, once=once)
     except sqlite.Missing as error:
         if trace := _trace(path, store, result):
             result.findings.append(storage.corrupt(path, f"{error}, but {trace}"))
@@ -65,19 +70,28 @@ def examine(
             result.doubt(f"{error}, though a gateway has run from this home", *CODES)
     except sqlite.Damaged as error:
         storage.note_damage(path, store.scan, now_ms, error, result)
-    except (sqlite.Unreadable, apsw.SQLError, UnicodeDecodeError) as error:
+    except (sqlite.Unreadable, apsw.SQLError) as error:
         result.doubt(f"the messages cannot be read: {error}", *CODES)
     return None
 
 
 def _read(
-    path: Path, store: Store, result: Result, in_time: Callable[[], bool]
+    path: Path,
+    store: Store,
+    now_ms: int,
+    result: Result,
+    in_time: Callable[[], bool],
+    *,
+    once: bool,
 ) -> list[ledger.Reply]:
     seen = sqlite.read(path, lambda db: _glance(db, store))
     if seen.head and store.head and (seen.rewritten or seen.head.issued < store.head.issued):
-        result.findings.append(_shrunk(path, store.head, seen.head))
+        result.findings.append(losses.rolled_back(path, store.head, seen.head))
         store.head, store.reading, store.last_reply = seen.head, Reading(), 0
         seen = sqlite.read(path, lambda db: _glance(db, store))
+    elif seen.head and (lost := losses.wiped(path, store.samples, seen.gone, seen.head, now_ms)):
+        result.findings.append(lost)
+    store.samples = seen.samples
     if seen.ledger:
         store.last_reply, store.owed = seen.ledger.last, [r.rowid for r in seen.ledger.owed]
         store.receipts = sorted({*store.receipts, *seen.ledger.platforms})
@@ -98,9 +112,13 @@ def _read(
             last_id=seen.head.issued,
             last_session=store.last_session,
             in_time=in_time,
+            once=once,
         )
     if not store.reading.complete:
-        result.doubt("there was no time to read its oldest chats; the witness does", "unanswered")
+        detail = "there was no time to read its oldest chats; the witness does"
+        if not once and len(store.reading.turns) >= MOST_TURNS:
+            detail = f"{MOST_TURNS:,} turns are open, and older ones are read only as those end"
+        result.doubt(detail, "unanswered")
     if "session_admissions" in seen.layout.tables:
         result.coverage["inbox"] = "not covered: a message is followed once its turn has begun"
     return seen.ledger.owed if seen.ledger else []
@@ -110,30 +128,17 @@ def _glance(db: apsw.Connection, store: Store) -> _Glance:
     layout = probe(db)
     replies = ledger.read(db, layout, store.last_reply, store.owed) if layout.ledger else None
     if not layout.has_transcript:
-        return _Glance(layout, None, False, (0, []), replies)
+        return _Glance(layout, None, False, (0, []), replies, [], [])
     head, was = transcript.head(db, layout), store.head
     if was is None or head == was:
         rewritten = False
     else:
         rewritten = transcript.session_of(db, layout, was.last_id) not in (None, was.last_session)
     sessions = transcript.sources(db, layout, store.last_session)
-    return _Glance(layout, head, rewritten, sessions, replies)
-
-
-def _shrunk(path: Path, was: transcript.Head, now: transcript.Head) -> Finding:
-    evidence = f"it had numbered {was.issued:,} messages, and now only {now.issued:,}"
-    if now.issued >= was.issued:
-        evidence = f"message {was.last_id:,} is not the one that it was"
-    return Finding(
-        code="store-shrunk",
-        subject=str(path),
-        detail="the store was rolled back or replaced, so history is gone",
-        evidence=evidence,
-        action=_RESTORE,
-        basis="evidence",
-        event=True,
-        occurrence=f"{was.issued}-{now.issued}",
-    )
+    gone, taken = samples.gone(db, layout, store.samples), store.samples
+    if gone or head != was or not taken:
+        taken = samples.take(db, layout, head.last_id)
+    return _Glance(layout, head, rewritten, sessions, replies, taken, gone)
 
 
 def _judge_unknown(path: Path, layout: Layout, store: Store, result: Result) -> None:
@@ -190,7 +195,7 @@ def _begun_afresh(path: Path, evidence: str, *, event: bool) -> Finding:
     """The new store works, so this explains nothing else that goes wrong."""
     detail = "the store was emptied, so earlier history is gone"
     found = storage.corrupt(path, evidence)
-    return replace(found, detail=detail, action=_RESTORE, cause=False, event=event)
+    return replace(found, detail=detail, action=losses.RESTORE, cause=False, event=event)
 
 
 def _trace(path: Path, store: Store, result: Result) -> str:

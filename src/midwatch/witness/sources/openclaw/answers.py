@@ -37,7 +37,7 @@ def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) 
         session = None if turn.dropped_ms else reading.sessions.get(turn.session)
         turn.chat = turn.chat or (session.chat if session and reading.current else "")
         turn.text, turn.failure = excerpt(turn.text), excerpt(turn.failure, 300)
-        if _was_stopped(turn, session, record):
+        if _take_back(visit, turn, _stops_ms(turn, session, record)):
             agent.turns = {key: other for key, other in agent.turns.items() if other is not turn}
             agent.dropped = [other for other in agent.dropped if other is not turn]
         elif reading.current and not turn.dropped_ms and _is_over(visit, turn, session):
@@ -50,12 +50,29 @@ def settle(visit: Visit, agent: Agent, reading: Reading, record: Record | None) 
         agent.finished.text = agent.finished.failure = ""
 
 
-def _was_stopped(turn: Turn, session: Session | None, record: Record | None) -> bool:
+def _stops_ms(turn: Turn, session: Session | None, record: Record | None) -> list[int]:
     """/stop leaves no row in the transcript. Only Telegram's cache shows the command itself."""
     if turn.chat.startswith("telegram:"):
-        return record is not None and record.was_stopped(turn)
-    killed = session is not None and session.status == "killed" and not session.error
-    return turn.failure == ABORTED or (killed and not turn.failure)
+        return record.stops_ms(turn) if record else []
+    if turn.failure == ABORTED:
+        return [turn.failed_ms]
+    if session and session.status == "killed" and not (session.error or turn.failure):
+        return [max(session.ended_ms or 0, turn.progress_ms, *turn.again_ms)]
+    return []
+
+
+def _take_back(visit: Visit, turn: Turn, stops_ms: list[int]) -> bool:
+    """Forget what was stopped before its answer was late. True if that was all of it."""
+    for stop_ms in stops_ms:
+        failed = turn.failure not in ("", ABORTED) and stop_ms > turn.failed_ms + SETTLE_S * 1000
+        if failed or stop_ms >= turn.progress_ms + visit.within_s * 1000:
+            return False
+        if not (later := [at_ms for at_ms in turn.again_ms if at_ms > stop_ms]):
+            return True
+        turn.asked_ms = turn.sent_ms = later[0]
+        turn.progress_ms = max(turn.progress_ms, later[0])
+        turn.text, turn.count, turn.again_ms = "", len(later), later[1:]
+    return False
 
 
 def _is_over(visit: Visit, turn: Turn, session: Session | None) -> bool:
@@ -123,7 +140,7 @@ def report(visit: Visit, waits: list[Wait]) -> None:
     by_chat = defaultdict(list)
     for wait in sorted(waits, key=lambda wait: wait.asked_ms):
         by_chat[wait.chat].append(wait)
-    visit.report(_finding(visit, chat, found) for chat, found in by_chat.items())
+    visit.result.findings += (_finding(visit, chat, found) for chat, found in by_chat.items())
 
 
 def _finding(visit: Visit, chat: str, waits: list[Wait]) -> Finding:

@@ -12,7 +12,7 @@ from midwatch.homes.openclaw.gateway import Lease
 from midwatch.homes.openclaw.sessions import Session
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look
 from midwatch.witness.results import Basis, Doubt, Result
-from midwatch.witness.sources import storage
+from midwatch.witness.sources import liveness, storage
 from midwatch.witness.sources.openclaw import (
     answers,
     deliveries,
@@ -26,7 +26,8 @@ from midwatch.witness.sources.openclaw import (
 )
 from midwatch.witness.sources.openclaw.memory import Memory
 from midwatch.witness.sources.openclaw.shared import Shared
-from midwatch.witness.sources.openclaw.visit import MESSAGES, Visit
+from midwatch.witness.sources.openclaw.visit import JOBS, MESSAGES, Visit
+from midwatch.witness.sources.parts import capped, contained
 
 _TELEGRAM = (
     "answers; delivery by Telegram's receipts in direct chats,"
@@ -59,27 +60,39 @@ class OpenClawCheck(Check, frozen=True, kw_only=True):
             raise CannotTell(f"{self.home} is not an OpenClaw state folder, or cannot be read")
         visit = Visit(self.home.resolve(), memory, now_ms, once, self.answer_within_s)
         result = visit.result
-        if visit.home.exists():
-            storage.examine_disk(visit.home, memory.disk, now_ms, result)
-        files = rest.fingerprint(visit)
+        files = None
+        with contained(result, "disk-filling"):
+            if visit.home.exists():
+                storage.examine_disk(visit.home, memory.disk, now_ms, result)
+        with contained(result, "store-corrupt"):
+            files = rest.fingerprint(visit)
         if resting := rest.going_on(visit, files):
             result.advice, result.coverage = list(resting.advice), dict(resting.coverage)
             lease = Lease(resting.beat_ms, None, None)
             life.judge(visit, Shared(lease=lease), container=self.container)
         else:
             rest.begin(visit, files, self._read(visit))
+        result.findings = capped(result.findings, visit.home)
         result.summary = f"{len(memory.agents)} agent(s); {len(memory.replies)} replies unconfirmed"
         if visit.next_ms:
             result.again_s = min(result.again_s or self.every_s, (visit.next_ms - now_ms) / 1000)
         return result
 
     def _read(self, visit: Visit) -> Shared:
-        found = shared.read(visit) if losses.examine_shared(visit) else Shared()
-        losses.compare_shared(visit, found)
-        life.judge(visit, found, container=self.container)
-        life.judge_starts(visit, found.boots)
-        _judge_messages(visit, found)
-        schedules.judge(visit, found.job_list)
+        found, result = Shared(), visit.result
+        with contained(result):
+            if losses.examine_shared(visit):
+                found = shared.read(visit)
+            losses.compare_shared(visit, found)
+        with contained(result, *liveness.CODES, "crash-loop"):
+            life.judge(visit, found, container=self.container)
+            life.judge_starts(visit, found.boots)
+        with contained(result, *MESSAGES, "store-corrupt", "store-shrunk", "wal-growing"):
+            _judge_messages(visit, found)
+        with contained(result, *JOBS):
+            schedules.judge(visit, found.job_list, found.unowned_run)
+        if visit.once:
+            _search_large_stores(visit)
         _allow_for_a_start(visit)
         _state_coverage(visit)
         return found
@@ -107,6 +120,14 @@ def _judge_messages(visit: Visit, found: Shared) -> None:
     deliveries.judge(visit, sessions, [] if behind else sends, record, all_read=bool(all_read))
 
 
+def _search_large_stores(visit: Visit) -> None:
+    scans = {visit.home / name: agent.scan for name, agent in visit.memory.agents.items()}
+    until = visit.began + storage.ONE_LOOK_S
+    for path, scan in ({visit.shared: visit.memory.scan} | scans).items():
+        with contained(visit.result, "store-corrupt"):
+            storage.search_rest(path, scan, visit.now_ms, until, visit.result)
+
+
 def _allow_for_a_start(visit: Visit) -> None:
     """What piled up while it was down is late already, and is about to be done."""
     result, back_ms = visit.result, visit.memory.process.back_ms
@@ -125,4 +146,8 @@ def _state_coverage(visit: Visit) -> None:
         for channel in agent.channels:
             receipts = channel == "telegram" and "receipts" not in coverage
             coverage[channel] = _TELEGRAM if receipts else _OTHERS
+    coverage["intake"] = (
+        "not covered: a message that leaves the inbound queue and never reaches a transcript"
+        " looks just like a command, or one that was ignored on purpose"
+    )
     coverage["web chat and HTTP API"] = "not covered: their clients see failures themselves"

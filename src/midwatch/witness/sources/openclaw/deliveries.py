@@ -144,7 +144,7 @@ def _report(visit: Visit, stranded: list[Stranded]) -> None:
     by_chat = defaultdict(list)
     for found in sorted(stranded, key=lambda found: found.at_ms):
         by_chat[found.chat].append(found)
-    visit.report(_finding(visit, chat, found) for chat, found in by_chat.items())
+    visit.result.findings.extend(_finding(visit, chat, found) for chat, found in by_chat.items())
 
 
 def _finding(visit: Visit, chat: str, stranded: list[Stranded]) -> Finding:

@@ -6,7 +6,14 @@ from midwatch.homes.openclaw.events import Event
 from midwatch.witness.sources.openclaw.memory import ABORTED, Agent, Reply, Turn
 
 _JOB_SESSION = re.compile(r"agent:[^:]+:cron:([^:]+)")
-_MOST_JOBS = 200
+_MOST_JOBS = _MOST_UNREADABLE = 200
+_MOST_ASKS = 10
+
+
+def _needs_nothing(turn: Turn) -> bool:
+    """The agent has written by itself; or it was stopped, where only the abort shows that."""
+    stopped = turn.failure == ABORTED and not turn.chat.startswith("telegram:")
+    return stopped or (turn.told and not turn.failure)
 
 
 class Ledger:
@@ -16,7 +23,12 @@ class Ledger:
 
     def enter(self, event: Event) -> None:
         turn = self._agent.turns.get(event.session_key)
-        if event.kind == "ask":
+        if event.kind == "reply":
+            self._agent.unreadable.pop(event.session_key, None)
+        if event.kind == "unreadable":  # it may have been a question, or the answer
+            if len(self._agent.unreadable) < _MOST_UNREADABLE:
+                self._agent.unreadable[event.session_key] = self._now_ms
+        elif event.kind == "ask":
             self._ask(event, turn)
         elif turn:
             self._advance(event, turn)
@@ -24,10 +36,12 @@ class Ledger:
             self._note_job(event)
 
     def _ask(self, event: Event, turn: Turn | None) -> None:
+        if turn and _needs_nothing(turn):
+            turn = None
         # An unknown chat may be the same one, and in doubt we do not accuse.
         if turn and (turn.chat == event.chat or not (turn.chat and event.chat)):
-            turn.chat = event.chat
-            turn.progress_ms = max(turn.progress_ms, event.at_ms)
+            # It is no progress, or whoever kept asking would hide the silence.
+            turn.chat, turn.again_ms = event.chat, [*turn.again_ms, event.at_ms][-_MOST_ASKS:]
             turn.count, turn.failure, turn.told = turn.count + 1, "", False
             return
         if turn:
@@ -40,6 +54,8 @@ class Ledger:
             self._agent.channels.append(channel)
 
     def _advance(self, event: Event, turn: Turn) -> None:
+        if event.kind in ("error", "empty", "aborted"):
+            turn.failed_ms = event.at_ms
         match event.kind:
             case "prompt":  # what follows answers that, and not the person
                 self.drop(turn)
@@ -54,7 +70,7 @@ class Ledger:
             case "reply":
                 self._reply(turn, event)
                 self._finish(turn, event)
-            case "silence" | "unreadable":
+            case "silence":
                 self._finish(turn, event)
             case "told":
                 turn.told, turn.progress_ms = True, event.at_ms

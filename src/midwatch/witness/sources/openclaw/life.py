@@ -78,7 +78,7 @@ def _safe_mode(visit: Visit, boot: gateway.Boot) -> Finding:
         detail="it has crashed so often that it started with its channels off, and hears nobody",
         evidence="its latest start records that the crash-loop breaker tripped",
         action="Read its log before each start. The channels return after 5 min with no crash.",
-        since_ms=boot.started_ms,
+        since_ms=boot.started_ms or None,
         confirm_s=0,
         cause=True,
     )

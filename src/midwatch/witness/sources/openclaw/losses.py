@@ -138,7 +138,8 @@ def first_look(
         seen = f"the shared store saw this agent at work at {_when(work_ms)}"
         _made_anew_unseen(visit, path, made_ms, seen)
     elif shared_ms := shared.layout.created_ms:
-        begins_ms = min([shared_ms, work_ms or shared_ms, *(b.started_ms for b in shared.boots)])
+        starts_ms = (boot.started_ms for boot in shared.boots)
+        begins_ms = min(filter(None, (shared_ms, work_ms, *starts_ms)))
         if made_ms < begins_ms - _SAME_START_MS:
             seen = f"{path.name} was made at {_when(made_ms)}, and needs it"
             _made_anew_unseen(visit, visit.shared, shared_ms, seen)

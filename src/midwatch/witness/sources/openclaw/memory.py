@@ -20,6 +20,8 @@ class Turn(Struct, omit_defaults=True):
     asked_ms: int
     progress_ms: int
     failure: str = ""
+    failed_ms: int = 0
+    again_ms: list[int] = []  # when the latest further questions were asked
     told: bool = False  # the agent has written to someone by itself
     count: int = 1
     dropped_ms: int = 0  # when we saw that OpenClaw had gone on to other things
@@ -60,6 +62,8 @@ class Agent(Struct, omit_defaults=True):
     finished: Turn | None = None  # the latest, behind which others may have been queued
     blank_runs: dict[str, int] = {}  # by job: when its model last gave nothing at all
     channels: list[str] = []
+    unreadable: dict[str, int] = {}  # sessions with such a row since their last reply, and when
+    garbled: list[str] = []  # sessions whose entry cannot be read
 
 
 class Process(Struct, omit_defaults=True):

@@ -14,13 +14,14 @@ from midwatch.homes.openclaw.transcripts import Place
 from midwatch.witness.results import Doubt
 from midwatch.witness.sources.openclaw import losses, telegram
 from midwatch.witness.sources.openclaw.ledger import Ledger
-from midwatch.witness.sources.openclaw.memory import Agent
+from midwatch.witness.sources.openclaw.memory import REMEMBERED_S, Agent
 from midwatch.witness.sources.openclaw.shared import Shared
 from midwatch.witness.sources.openclaw.visit import MESSAGES, Visit
 
 SLICE_ROWS = 2_000
-ONCE_ROWS = 20_000  # what `midwatch check` has time for
 
+_ONCE_S = 0.7  # judging what was read takes about half as long again
+_SESSIONS_S = 1.2
 _TAIL_ROWS = 200
 _MOST_TAILS = 200
 _FIRST_SWEEP_ROWS = 500
@@ -51,11 +52,12 @@ def read(visit: Visit, shared: Shared, path: Path, agent: Agent) -> Reading:
     agent.samples = [place for place in agent.samples if place in opening.kept]
     ledger = Ledger(agent, visit.memory.replies, visit.now_ms)
     rowid = opening.read_rowid if agent.place else 0
-    if visit.once and not agent.place and opening.last_rowid > ONCE_ROWS:
-        rowid = opening.last_rowid - ONCE_ROWS
-        _read_tails(visit, path, agent, ledger, rowid)
-    current = rowid >= opening.last_rowid or _read_events(visit, path, agent, ledger, rowid)
+    if visit.once and not agent.place:
+        current = _read_once(visit, path, agent, ledger, opening.last_rowid)
+    else:
+        current = rowid >= opening.last_rowid or _read_events(visit, path, agent, ledger, rowid)
     found = _read_sessions(visit, path, agent)
+    _doubt_what_stays_unread(visit, path, agent, found)
     return Reading(found or {}, current and found is not None)
 
 
@@ -97,7 +99,50 @@ def _enter(visit: Visit, path: Path, ledger: Ledger, events: list[Event]) -> Non
     for event in events:
         ledger.enter(event)
         if event.kind == "unreadable":
-            visit.doubt(f"{path} has transcript rows of a form that is not recognised", *MESSAGES)
+            _doubt_rows(visit, path)
+
+
+def _doubt_rows(visit: Visit, path: Path) -> None:
+    visit.doubt(f"{path} has transcript rows of a form that is not recognised", *MESSAGES)
+
+
+def _doubt_what_stays_unread(
+    visit: Visit, path: Path, agent: Agent, found: dict[str, Session] | None
+) -> None:
+    since_ms = visit.now_ms - REMEMBERED_S * 1000
+    agent.unreadable = {key: at_ms for key, at_ms in agent.unreadable.items() if at_ms > since_ms}
+    if agent.unreadable:
+        _doubt_rows(visit, path)
+    if found is not None:
+        agent.garbled = [key for key, session in found.items() if session.fault][:_MOST_TAILS]
+        for key in agent.garbled[:1]:
+            detail = f"the entry of session {key} in {path} is not recognised: {found[key].fault}"
+            visit.doubt(detail, "undelivered")
+
+
+def _read_once(visit: Visit, path: Path, agent: Agent, ledger: Ledger, last_rowid: int) -> bool:
+    """Backwards, so that what there is no time for is the oldest."""
+    slices: list[list[Event]] = []
+    rowid = last_rowid + 1
+    while True:
+        earlier = partial(transcripts.before, rowid=rowid, most=SLICE_ROWS)
+        if (events := visit.read(path, agent.scan, earlier, *MESSAGES)) is None:
+            return False
+        slices.append(events)
+        if len(events) < SLICE_ROWS:
+            break
+        rowid = events[0].rowid
+        if visit.spent(_ONCE_S):
+            _read_tails(visit, path, agent, ledger, rowid - 1)
+            visit.doubt(
+                f"there was time only for the latest {sum(map(len, slices)):,} transcript rows of"
+                f" {path}, and older sessions that ended badly; `midwatch witness` reads them all",
+                "unanswered",
+            )
+            break
+    while slices:
+        _enter(visit, path, ledger, slices.pop())
+    return True
 
 
 def _read_tails(visit: Visit, path: Path, agent: Agent, ledger: Ledger, rowid: int) -> None:
@@ -108,15 +153,11 @@ def _read_tails(visit: Visit, path: Path, agent: Agent, ledger: Ledger, rowid: i
         return [event for id in ids for event in transcripts.tail(db, id, rowid, _TAIL_ROWS)]
 
     _enter(visit, path, ledger, visit.read(path, agent.scan, tails, *MESSAGES) or [])
-    visit.result.coverage[f"history of {path.parent.parent.name}"] = (
-        f"the latest {ONCE_ROWS:,} transcript rows, and of older ones each session's last turn"
-        " where it did not end well. `midwatch witness` reads them all"
-    )
 
 
 def _read_sessions(visit: Visit, path: Path, agent: Agent) -> dict[str, Session] | None:
     waiting = {reply.session for reply in visit.memory.replies if reply.state}
-    keys = [*agent.turns, *waiting]
+    keys = [*agent.turns, *waiting, *agent.garbled]
 
     def changed(db: apsw.Connection) -> tuple[list[Session], int, sessions.Sweep]:
         found = sessions.named(db, keys)
@@ -126,7 +167,7 @@ def _read_sessions(visit: Visit, path: Path, agent: Agent) -> dict[str, Session]
 
     def sweep(db: apsw.Connection) -> sessions.Sweep:
         most = _SWEEP_ROWS if agent.swept else _FIRST_SWEEP_ROWS
-        return sessions.sweep(db, agent.sweep_rowid, most)
+        return sessions.sweep(db, agent.sweep_rowid, most, first=not agent.swept)
 
     if not (first := visit.read(path, agent.scan, changed, *MESSAGES)):
         return None
@@ -137,7 +178,7 @@ def _read_sessions(visit: Visit, path: Path, agent: Agent) -> dict[str, Session]
         agent.sweep_rowid, agent.swept = step.after_rowid, agent.swept or not step.after_rowid
         if agent.swept:
             break
-        if visit.out_of_time:
+        if visit.spent(_SESSIONS_S):
             _behind(visit, f"not all the sessions in {path} have been read so far")
             break
         step = visit.read(path, agent.scan, sweep, "undelivered")

@@ -1,31 +1,41 @@
 """Scheduled jobs, judged by their due times and their delivery, not by their own "ok"."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from midwatch.core.clock import spoken
 from midwatch.core.secrets import excerpt
-from midwatch.homes.openclaw.jobs import Job, Malformed
+from midwatch.homes.openclaw.jobs import Job, Malformed, Run
 from midwatch.homes.openclaw.tables import chat_name
 from midwatch.witness.results import Finding
 from midwatch.witness.sources.openclaw.visit import Visit
 
 _LONGEST_RUN_S = 3_600  # when OpenClaw itself ends a job's turn
+_SWITCHED_OFF_AFTER = 10  # failures in a row
+_STATUSES = (None, "ok", "error", "skipped")
 _ACTION = "See `openclaw cron runs --id {0}`, and run it again with `openclaw cron run {0}`."
 
 
-def judge(visit: Visit, jobs: list[Job | Malformed]) -> None:
-    by_code = defaultdict(list)
+def judge(visit: Visit, jobs: list[Job | Malformed], unowned: Run | None) -> None:
+    """`unowned` is the latest run that does not name its job."""
+    if unowned and len(jobs) == 1 and isinstance(jobs[0], Job) and not jobs[0].last_run:
+        jobs, unowned = [jobs[0]._replace(last_run=unowned)], None
+    found: list[Finding] = []
     for job in jobs:
-        for finding in [_unreadable(job)] if isinstance(job, Malformed) else _of_job(visit, job):
-            by_code[finding.code].append(finding)
-    for findings in by_code.values():
-        visit.report(findings)
+        found += [_unreadable(job)] if isinstance(job, Malformed) else _of_job(visit, job)
+    explained = any(finding.code in ("job-undelivered", "job-failed") for finding in found)
+    if unowned and unowned.undelivered and not explained:
+        found.append(_unowned(unowned))
+    visit.result.findings += found
+
+
+def _gave_up(job: Job) -> bool:
+    failures = job.state.consecutive_errors or 0
+    return not job.enabled and bool(job.state.auto_disabled or failures >= _SWITCHED_OFF_AFTER)
 
 
 def _of_job(visit: Visit, job: Job) -> Iterator[Finding]:
     # OpenClaw itself switches off a one-time job after its run, and one that keeps failing.
-    if job.enabled or job.state.auto_disabled or job.definition.schedule.kind == "at":
+    if job.enabled or _gave_up(job) or job.definition.schedule.kind == "at":
         yield from _of_last_run(visit, job)
     try:
         if job.enabled and (missed := _missed(visit, job)):
@@ -36,7 +46,7 @@ def _of_job(visit: Visit, job: Job) -> Iterator[Finding]:
 
 def _of_last_run(visit: Visit, job: Job) -> Iterator[Finding]:
     state, ran_ms = job.state, job.state.last_run_at_ms
-    if state.last_run_status == "error" or (state.auto_disabled and not job.enabled):
+    if state.last_run_status == "error" or _gave_up(job):
         times = state.consecutive_errors or 1
         detail = "its last run failed" if times == 1 else f"its last {times} runs failed"
         detail += "" if job.enabled else ", and it is now switched off"
@@ -48,6 +58,9 @@ def _of_last_run(visit: Visit, job: Job) -> Iterator[Finding]:
         if job.last_run and job.last_run.output and not state.delivery_suppression_reason:
             why += f'; the text is "{excerpt(job.last_run.output, 500)}"'
         yield _finding("job-undelivered", job, detail, why, ran_ms)
+    elif state.last_run_status not in _STATUSES:
+        status = excerpt(str(state.last_run_status), 40)
+        visit.doubt(f"job {job.name} has a status that is not recognised: {status}", "job-failed")
 
 
 def _why_undelivered(visit: Visit, job: Job) -> str:
@@ -63,8 +76,10 @@ def _why_undelivered(visit: Visit, job: Job) -> str:
     if error := state.last_delivery_error or (job.last_run and job.last_run.delivery_error):
         return excerpt(error)
     meant = delivery.mode != "none" if delivery else not (payload and payload.kind == "heartbeat")
-    lost = meant and state.last_delivery_status == "not-delivered"
-    return "OpenClaw records it as not delivered" if lost else ""
+    meant = meant and state.last_delivery_status != "not-requested"
+    lost = state.last_delivery_status == "not-delivered" or state.last_delivered is False
+    lost = lost or bool(job.last_run and job.last_run.undelivered)
+    return "OpenClaw records it as not delivered" if meant and lost else ""
 
 
 def _missed(visit: Visit, job: Job) -> Finding | None:
@@ -108,6 +123,17 @@ def _runs_as_reckoned(job: Job, stated_ms: int) -> bool:
         return True
     # It is in OpenClaw's own time zone, which is ours only if we agree on its next run.
     return (schedule.next_ms(stated_ms - schedule.spread_ms - 1_000) or 2**62) <= stated_ms
+
+
+def _unowned(run: Run) -> Finding:
+    why = excerpt(run.delivery_error) or "OpenClaw records it as not delivered"
+    return Finding(
+        code="job-undelivered",
+        subject="a job",
+        detail="the result of a run, which does not name its job, reached nobody",
+        evidence=f'{why}; the text is "{excerpt(run.output, 500)}"' if run.output else why,
+        action="See `openclaw cron list`, and the runs of each job.",
+    )
 
 
 def _unreadable(job: Malformed) -> Finding:

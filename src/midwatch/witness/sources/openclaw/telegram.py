@@ -30,10 +30,10 @@ class Record:
             elif _STOP.match(message.text):
                 self._stops.append(message)
 
-    def was_stopped(self, turn: Turn) -> bool:
+    def stops_ms(self, turn: Turn) -> list[int]:
         """By its sender; or by anyone, where chats share a session and the turn was aborted."""
         later = (stop for stop in self._stops if stop.at_ms >= turn.asked_ms)
-        return any(stop.chat == turn.chat or turn.failure == ABORTED for stop in later)
+        return [stop.at_ms for stop in later if stop.chat == turn.chat or turn.failure == ABORTED]
 
     def would_hold(self, reply: Reply) -> bool:
         """In a group, a final text need not be meant for sending."""

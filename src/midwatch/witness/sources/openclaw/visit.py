@@ -1,7 +1,7 @@
 """What the parts of one run share."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -11,8 +11,8 @@ import apsw
 from midwatch.homes import sqlite
 from midwatch.homes.openclaw import SHARED_STORE
 from midwatch.homes.openclaw.tables import UnknownLayout
-from midwatch.witness.results import Finding, Result
-from midwatch.witness.sources import storage
+from midwatch.witness.results import Result
+from midwatch.witness.sources import parts, storage
 from midwatch.witness.sources.openclaw.memory import Memory
 
 R = TypeVar("R")
@@ -20,7 +20,6 @@ R = TypeVar("R")
 MESSAGES = ("unanswered", "undelivered")
 JOBS = ("job-missed", "job-failed", "job-undelivered", "jobs-unreadable")
 
-_MOST_FINDINGS = 50  # of one code
 _READING_S = 0.8
 
 
@@ -35,7 +34,7 @@ class Visit:
     down: bool = False  # its process is
     next_ms: int | None = None  # the nearest deadline
     # It bounds real work, so it is real time under a simulated clock too.
-    _read_until: float = field(default_factory=lambda: time.monotonic() + _READING_S)
+    began: float = field(default_factory=time.monotonic)
 
     @property
     def shared(self) -> Path:
@@ -43,7 +42,10 @@ class Visit:
 
     @property
     def out_of_time(self) -> bool:
-        return time.monotonic() > self._read_until
+        return self.spent(_READING_S)
+
+    def spent(self, seconds: float) -> bool:
+        return time.monotonic() - self.began > seconds
 
     def past(self, since_ms: int, allowed_s: float) -> bool:
         due_ms = since_ms + round(allowed_s * 1000)
@@ -59,33 +61,18 @@ class Visit:
             return sqlite.read(path, reader)
         except (sqlite.Missing, sqlite.Unreadable) as error:
             self.doubt(str(error), *codes)
-        except (sqlite.Damaged, UnknownLayout, apsw.SQLError) as error:
+        except Exception as error:  # noqa: BLE001 (the other readings may still succeed)
             self.failed(path, scan, error, *codes)
         return None
 
     def failed(self, path: Path, scan: storage.Scan, error: Exception, *codes: str) -> None:
         if isinstance(error, UnknownLayout | apsw.SQLError):
             self.doubt(f"{path} has a layout that is not recognised: {error}", *codes)
-        else:
+        elif isinstance(error, sqlite.Damaged):
             storage.note_damage(path, scan, self.now_ms, error, self.result)
+        else:
+            parts.doubt(self.result, error, *codes)
 
     def doubt(self, detail: str, *codes: str) -> None:
         if not any(d.detail == detail and d.codes == codes for d in self.result.doubts):
             self.result.doubt(detail, *codes)
-
-    def report(self, findings: Iterable[Finding]) -> None:
-        """Findings of one code. Where there are too many, the newest are the ones to be named."""
-        found = sorted(findings, key=lambda finding: finding.since_ms or 0)
-        rest, named = found[:-_MOST_FINDINGS], found[-_MOST_FINDINGS:]
-        self.result.findings += named
-        if rest:
-            self.result.findings.append(
-                Finding(
-                    code=rest[0].code,
-                    subject=f"others in {self.home}",
-                    detail=f"the same holds for {len(rest):,} more",
-                    evidence=", ".join(finding.subject for finding in rest[:100]),
-                    action=rest[0].action,
-                    since_ms=rest[0].since_ms,
-                )
-            )
