@@ -1,0 +1,1 @@
+"""Stops each role in turn, and measures how long it takes until a person is paged."""
