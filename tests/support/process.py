@@ -26,13 +26,13 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
-async def midwatch(*args, cwd, stdin=b"", env=None):
+async def midwatch(*args, cwd, stdin=b"", env=None, within_s=60):
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *COMMAND, *args, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | (env or {})
     )
     try:
-        out, err = await asyncio.wait_for(process.communicate(stdin), 60)
+        out, err = await asyncio.wait_for(process.communicate(stdin), within_s)
     finally:
         if process.returncode is None:
             process.kill()

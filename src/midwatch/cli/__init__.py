@@ -6,7 +6,18 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
-from midwatch.cli import chat, check, journal, messages, roles, running, service, status, witness
+from midwatch.cli import (
+    chat,
+    check,
+    drill,
+    journal,
+    messages,
+    roles,
+    running,
+    service,
+    status,
+    witness,
+)
 from midwatch.cli.output import print_json
 from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import harmless
@@ -24,6 +35,7 @@ for command in (check.check, running.init, running.up, running.gateway, chat.cha
 app.command(messages.app)
 app.command(journal.app)
 app.command(witness.app)
+app.command(drill.app)
 app.command(roles.roles)
 app.command(service.service)
 

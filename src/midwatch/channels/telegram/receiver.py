@@ -88,6 +88,8 @@ class Receiver:
     async def _get_updates(self) -> list[dict[str, Any]]:
         # An empty allowed_updates undoes any filter that an earlier program left on this bot.
         params: dict[str, object] = {"timeout": _LONG_POLL_S, "allowed_updates": []}
+        if self._trouble:  # or we would learn that it is over only when a long poll ends
+            params["timeout"] = 0
         if self._offset is not None:
             params["offset"] = self._offset
         try:

@@ -1,0 +1,102 @@
+"""A model that answers each open question by its token, unless a scenario has it misbehave."""
+
+import asyncio
+import json
+from typing import Any, Literal
+
+from aiohttp import web
+
+from midwatch.drill.dialects import Anthropic, OpenAI, Reply
+from midwatch.drill.history import ANSWER, QUESTION, Ask, History
+from midwatch.drill.server import Fake
+
+SMALL_TALK = "Nothing to add"  # for a call that holds no open question
+_PIECE_S = 0.01
+
+Mood = Literal["answers", "empty", "tool-then-empty", "down"]
+
+
+class Model(Fake):
+    def __init__(self, history: History) -> None:
+        super().__init__()
+        self.mood: Mood = "answers"
+        self.held: set[str] = set()  # a call about one of these tokens waits until it is taken out
+        self.recalled: dict[str, set[str]] = {}  # by token: the others that were in its prompt
+        self._history = history
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        path = request.path.rstrip("/")
+        if path.endswith("/v1/models") and self.mood != "down":
+            return web.json_response(
+                {"object": "list", "data": [{"id": "drill", "object": "model"}]}
+            )
+        dialect = Anthropic() if path.endswith("/messages") else OpenAI()
+        if request.method != "POST" or not path.endswith(("/messages", "/chat/completions")):
+            status = 503 if self.mood == "down" else 404
+            return web.json_response(dialect.error("no such route"), status=status)
+        try:
+            body = json.loads(await request.read())
+            turns = [(turn["role"], json.dumps(turn)) for turn in body["messages"]]
+        except (KeyError, TypeError, ValueError) as error:
+            self._history.note("model", f"refused a call: {error!r}", bad=True)
+            return web.json_response(dialect.error(f"bad request: {error!r}"), status=400)
+        reply = await self._reply(self._open(turns), turns)
+        if reply is None:
+            return web.json_response(dialect.error("the model is overloaded"), status=503)
+        return await _respond(request, dialect, reply, body)
+
+    def _open(self, turns: list[tuple[str, str]]) -> list[Ask]:
+        """What was asked last, and anything earlier that has been answered nowhere."""
+        latest: list[str] = []
+        earlier: list[str] = []
+        for role, text in turns:
+            answered = ANSWER.findall(text)
+            if role == "user" and (
+                asked := [t for t in QUESTION.findall(text) if t not in answered]
+            ):
+                earlier, latest = earlier + latest, asked
+            elif role == "assistant":
+                earlier = [token for token in earlier if token not in answered]
+                latest = [token for token in latest if token not in answered]
+        known = self._history.asks
+        waiting = [t for t in earlier if t in known and not self._history.answers(known[t])]
+        return [known[token] for token in dict.fromkeys([*waiting, *latest]) if token in known]
+
+    async def _reply(self, asks: list[Ask], turns: list[tuple[str, str]]) -> Reply | None:
+        if not asks:
+            return None if self.mood == "down" else Reply(f"{SMALL_TALK}.")
+        for ask in asks:
+            ask.model_calls += 1
+            self.recalled[ask.token] = set(QUESTION.findall(" ".join(text for _, text in turns)))
+            self._history.note("model", "is asked", ask.chat)
+        while not await self._history.until(
+            lambda: self.held.isdisjoint(a.token for a in asks), 60
+        ):
+            pass
+        if self.mood == "answers":
+            # At its end, so that half a streamed preview does not pass for an answer.
+            return Reply("Here you are: " + " ".join(f"REPLY{ask.token}" for ask in asks))
+        used_tool = any("call_drill" in text for _, text in turns)
+        for ask in asks:
+            ask.model_failed = True
+            self._history.note("model", f"fails ({self.mood})", ask.chat, bad=True)
+        if self.mood == "down":
+            return None
+        return Reply(calls_tool=self.mood == "tool-then-empty" and not used_tool)
+
+
+async def _respond(
+    request: web.Request, dialect: OpenAI | Anthropic, reply: Reply, body: dict[str, Any]
+) -> web.StreamResponse:
+    name = str(body.get("model", "drill"))
+    if not body.get("stream"):
+        return web.json_response(dialect.whole(reply, name))
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    try:
+        await response.prepare(request)
+        for event in dialect.events(reply, name, body):
+            await response.write(event.encode())
+            await asyncio.sleep(_PIECE_S)
+    except ConnectionError:  # the target has been killed, as like as not by us
+        pass
+    return response
