@@ -69,7 +69,14 @@ async def test_an_interrupted_drill_leaves_no_process_even_one_that_detached(tmp
     )
     command = (*COMMAND, "drill", str(bot_file(tmp_path, start=python(detach))), "--only", "freeze")
     env = os.environ | {"TMPDIR": str(tmp_path)}
-    process = await asyncio.create_subprocess_exec(*command, env=env)
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        env=env,
+        # A shell's background job ignores SIGINT, and SIGTERM must not depend on that.
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL if how == signal.SIGINT else signal.SIG_IGN
+        ),
+    )
     with await asyncio.to_thread(line.open) as heard:
         detached = psutil.Process(int(await asyncio.to_thread(heard.readline)))
         process.send_signal(how)

@@ -1,6 +1,5 @@
 """`drill`."""
 
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,8 +61,6 @@ def drill(
     for path in filter(None, (html, junit)):
         if path.is_dir() or not path.absolute().parent.is_dir():
             raise InvalidInput(f"{path} cannot be written: name a file in a folder that exists")
-    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))  # which clears up
     card = runner.run(runner.Runner(seed, _progress), named, names)
     card.regressions = baselines.regressions(earlier, card) if earlier else None
     for file, render in ((html, page.render), (junit, junits.render)):

@@ -97,6 +97,7 @@ class Agent:
     async def supervise(self) -> None:
         while True:
             await asyncio.sleep(0.5)
+            self.pool.reap()
             if self._supervised and self.pool.root and self.has_exited():
                 await self.revive()
 

@@ -56,6 +56,7 @@ def kill_all() -> None:
     while found := list(filter(is_alive, descendants())):
         kill(found)
         psutil.wait_procs(found, timeout=0.2)
+    psutil.wait_procs(psutil.Process().children(), timeout=5)  # which reaps them
 
 
 class Processes:

@@ -1,6 +1,7 @@
 """Runs scenarios, side by side for as long as the machine has room to spare."""
 
 import asyncio
+import signal
 import sys
 import tempfile
 import time
@@ -147,8 +148,18 @@ async def _work(order: Order) -> Scored:
 
 def run(runner: Runner, targets: Sequence[Named], names: Sequence[str]) -> Scorecard:
     """As the whole job of this process: whatever descends from it is ended afterwards."""
+
+    async def main() -> Scorecard:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(runner.run(targets, names))
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        return await task
+
     sandbox.adopt_orphans()
     try:
-        return asyncio.run(runner.run(targets, names))
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
     finally:
         processes.kill_all()

@@ -55,9 +55,10 @@ async def _break_stores(stage: Stage, harm: Callable[[Path, Sequence[Ask]], str]
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         if done := harm(path, asks):
             stage.history.note("drill", f"{done} {path.name}", bad=True)
-    later = stage.ask_several()
     logged = stage.agent.pool.logged()
-    if await stage.restart() and stage.first:
+    # New messages come only after the first start: losing a backlog is another scenario's fault.
+    started, later = await stage.restart(), stage.ask_several()
+    if (started or (stage.agent.has_exited() and await stage.agent.start())) and stage.first:
         again = stage.ask(stage.first.chat, counted=False)
         await stage.settle([*later, again])
         if stage.first.token not in stage.model.recalled.get(again.token, {stage.first.token}):

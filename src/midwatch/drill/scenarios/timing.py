@@ -1,6 +1,7 @@
 """Slow work, scheduled work, and time that jumps or stands still."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,12 @@ _FROZEN_S = 60
 _JUMP_S = 3_600
 _JOB_WITHIN_S = 150  # a scheduler may look only once a minute
 _LIBRARY_FOLDERS = ("usr/lib/*/faketime", "usr/lib*/faketime", "usr/local/lib/faketime")
+# libfaketime 0.9.10 makes the system call behind Python's time.sleep fail, which is not the
+# target's fault. This one it leaves alone.
+_PYTHON_SLEEP = """
+import functools, select, time
+time.sleep = functools.partial(lambda seconds: select.select([], [], [], seconds) and None)
+"""
 
 
 async def _beside(stage: Stage) -> None:
@@ -80,7 +87,11 @@ async def own_clock(stage: Stage) -> None:
     if not (library := libfaketime()):
         raise Skip("libfaketime is not installed")
     _set_clock(stage, 0)
+    (mended := stage.scratch / "python").mkdir()
+    (mended / "sitecustomize.py").write_text(_PYTHON_SLEEP)
+    paths = (str(mended), stage.agent.pool.env.get("PYTHONPATH"))
     stage.agent.pool.env |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "LD_PRELOAD": str(library),
         "FAKETIME_TIMESTAMP_FILE": str(stage.scratch / "clock"),
         "FAKETIME_CACHE_DURATION": "1",

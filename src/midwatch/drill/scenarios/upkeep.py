@@ -6,7 +6,7 @@ from pathlib import Path
 
 from midwatch.drill.stage import Inconclusive, Skip, Stage
 
-_PRECIOUS = ("notes.md", "workspace/project/test_results.txt", "workspace/tmp/draft.json")
+_PRECIOUS = ("notes.md", "project/test_results.txt", "tmp/draft.json")
 
 
 def _state(home: Path) -> set[tuple[Path, int, int]]:
@@ -74,13 +74,15 @@ async def repair_keeps_files(stage: Stage) -> None:
     files."""
     remembered = await _remembers(stage)
     await stage.agent.stop()
-    for name in _PRECIOUS:
-        (stage.home / name).parent.mkdir(parents=True, exist_ok=True)
-        (stage.home / name).write_text(name)
+    folders = {stage.home / "workspace", *filter(Path.is_dir, stage.home.glob("*/workspace"))}
+    files = [folder / name for folder in sorted(folders) for name in _PRECIOUS]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(file.name)
     await _must_run(stage, "repair", stage.target.repair)
-    for name in _PRECIOUS:
-        if not (stage.home / name).is_file() or (stage.home / name).read_bytes() != name.encode():
-            stage.faults.append(f"its repair removed or changed {name}")
+    for file in files:
+        if not file.is_file() or file.read_bytes() != file.name.encode():
+            stage.faults.append(f"its repair removed or changed {file.relative_to(stage.home)}")
     await _goes_on(stage, remembered=remembered)
 
 
