@@ -171,3 +171,14 @@ async def test_a_repeated_stop_does_not_reject_a_message_that_waits_for_room(sit
     await site.store.accept([stop])
     later, _ = await site.store.accept([inbound("hi", "tg:1", "tg", key="later"), stop])
     assert isinstance(later, Unavailable)
+
+
+async def test_a_stop_does_not_reject_a_post_that_waits_for_room(site):
+    await site.open(backlog=1)
+    await site.accept()
+    post, stop = (
+        inbound("hi", "tg:1", "tg", origin=origin, parts=answer().parts)
+        for origin in ("post", "stop")
+    )
+    refused, _ = await site.store.accept([post, stop])
+    assert isinstance(refused, Unavailable)

@@ -39,7 +39,7 @@ def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
         needs_room = verdict is None and inbound.origin != "stop"
         limit = tx.rules.turns.backlog
         if needs_room and (full := full or sum(map(tx.counters.__getitem__, MOVING)) >= limit):
-            if number > stops.get(inbound.address.conversation, -1):
+            if inbound.origin == "post" or number > stops.get(inbound.address.conversation, -1):
                 results.append(Unavailable(f"the backlog is at its limit of {limit:,} messages"))
                 continue
             # Refused, it would come again after the /stop that was meant for it.
