@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: up test test-peers lint bench
+.PHONY: up test test-peers test-drills lint bench prove
 
 up: .venv/run.ok
 	@exec $(BIN)/midwatch up $(ARGS)
@@ -13,6 +13,9 @@ test: .venv/dev.ok
 
 test-peers: .venv/dev.ok .peers/hermes/ok
 	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py $(ARGS)
+
+test-drills: .venv/dev.ok
+	$(BIN)/pytest -m slow tests/drill $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .
@@ -25,6 +28,11 @@ bench: .venv/dev.ok
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/witness.py
 	$(BIN)/python benchmarks/witness_home.py
+
+prove: .venv/dev.ok
+	$(BIN)/python -m benchmarks.boundaries
+	$(BIN)/python -m benchmarks.simulate
+	$(BIN)/python -m benchmarks.kills
 
 .venv/pip.ok:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midwatch needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'

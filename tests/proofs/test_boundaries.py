@@ -30,16 +30,12 @@ def test_a_death_at_any_boundary_breaks_no_promise(kind, death):
 
 
 @pytest.mark.parametrize(
-    "strikes",
+    ("fault", "then"),
     [
-        [("sync", 1, "kill"), ("sync", 1, "power loss")],
-        [
-            ("sync", 1, "sync error, writes forgotten"),
-            ("call", 1, "kill"),
-            ("after commit", 1, "power loss"),
-        ],
+        ("kill", [("sync", 1, "power loss")]),
+        ("sync error, writes forgotten", [("call", 1, "kill"), ("after commit", 1, "power loss")]),
     ],
-    ids=["never synced", "its sync failed"],
 )
-def test_a_commit_inherited_from_a_killed_gateway_survives_a_power_loss(strikes):
-    assert breaches_with(("acknowledge", 2, None), *strikes) == []
+def test_a_commit_inherited_from_a_killed_gateway_survives_a_power_loss(fault, then):
+    for number in range(10, 14):  # the first few commits of messages
+        assert breaches_with(("sync", number, fault), *then) == []

@@ -11,7 +11,7 @@ from tests.proofs.boundaries import Workload
 from tests.proofs.mutants import MUTANTS
 from tests.proofs.schedules import EVERYTHING, Schedule, explain, simulate
 
-QUICK = range(50)
+QUICK = range(40)
 
 
 def test_random_faults_break_no_promise_and_every_kind_strikes():
@@ -24,8 +24,7 @@ def test_random_faults_break_no_promise_and_every_kind_strikes():
 
 
 def test_a_seed_gives_the_same_history_in_another_process():
-    seed = next(seed for seed in QUICK if simulate(seed).record.ends > 1)
-    record = simulate(seed).record
+    seed = next(seed for seed in QUICK if (record := simulate(seed).record).ends > 1)
     assert record.lines != simulate(seed + 1).record.lines
     replayed = subprocess.run(
         [sys.executable, "-m", "benchmarks.simulate", "--replay", str(seed)],

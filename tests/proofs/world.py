@@ -87,6 +87,8 @@ class World:
         await asyncio.sleep(self.plan.delay_s() * 10)
 
     def told(self, error):
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
         return describe(error).replace(str(self._root), "")
 
     def _end_life(self, *, power_lost):
