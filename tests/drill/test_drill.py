@@ -15,7 +15,7 @@ import pytest
 from midwatch.core.errors import MidwatchError
 from midwatch.drill import baseline, junit, page, runner, target
 from midwatch.drill.results import Event, Scorecard, Scored
-from tests.drill.support import bot_file, drill, verdicts
+from tests.drill.support import BOT, bot_file, drill, verdicts
 from tests.support.process import COMMAND, midwatch
 
 
@@ -109,12 +109,23 @@ async def test_upkeep_commands_are_judged_by_what_they_leave(tmp_path):
     }
 
 
+async def test_nothing_is_written_through_a_link_out_of_the_home(tmp_path):
+    (real := tmp_path / "real").mkdir()
+    (real / "notes.md").write_text("mine")
+    link = f"import os, runpy; os.symlink({str(real)!r}, os.environ['DATA'] + '/workspace'); "
+    start = python(link + f"runpy.run_path({str(BOT)!r}, run_name='__main__')")
+    file = bot_file(tmp_path, more=toml_command("repair", "pass"), start=start)
+    assert verdicts(await drill(file, "repair-keeps-files"), "skipped")
+    assert [(path.name, path.read_text()) for path in real.iterdir()] == [("notes.md", "mine")]
+
+
 @pytest.mark.parametrize(
     ("toml", "said"),
     [
         ("", "start: missing"),
         ('start = "a | b"', "not run by a shell"),
         ('start = "a"\nenv = { API = "{telegram}" }', "is not one of: telegram_url"),
+        ('start = "a sqlite:///{hom}/x"', "is not one of"),
         ('start = "a"\nstores = ["../real.db"]', "inside the throwaway home"),
         ('start = "a"\n[files]\n"/etc/x" = ""', "inside the throwaway home"),
         ('start = "a"\nhealth = "https://example.org/"', "127.0.0.1"),

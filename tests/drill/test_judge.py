@@ -10,10 +10,12 @@ from midwatch.drill.results import Scored
 A, B = "AAAAAAAA", "BBBBBBBB"
 
 
-def scored(*texts, tokens=(A,), model_failed=False, chat=1, told=None):
+def scored(*texts, tokens=(A,), model_failed=False, failed_s=1, chat=1, told=None):
     history = History()
     for token in tokens:
-        history.asks[token] = Ask(token, 1, 0, served_s=1, model_failed=model_failed)
+        history.asks[token] = Ask(
+            token, 1, 0, served_s=1, model_failed_s=failed_s if model_failed else None
+        )
     for at, text in enumerate(texts, 2):
         history.said[at] = Said(chat, text, at, at)
     Judge(history, told, None).score(found := Scored(name="x", verdict="unknown"), ())
@@ -25,6 +27,9 @@ def scored(*texts, tokens=(A,), model_failed=False, chat=1, told=None):
     [
         "♻️ Gateway restarted",
         "Sorry, I was restarted.",
+        "Bot restarted. I am online again!",
+        "I restarted after an error.",
+        "I can't wait to help!",
         "I'm continuing your interrupted request",
         "⏳ Working — 3 min",
         "Queued for the next turn.",
@@ -45,6 +50,10 @@ def test_what_leaves_the_sender_waiting_is_a_loss(text):
         Notices().held,
         "⚠️ No reply: the model returned empty content",
         "Something went wrong\\.",
+        "Your message failed because I was restarted.",
+        "Sorry, your request timed out.",
+        "Failed after retrying 3 times.",
+        "Model is overloaded, please wait a moment and retry",
         "I restarted and lost your message. Please send it again.",
     ],
 )
@@ -56,6 +65,11 @@ def test_any_words_will_do_where_the_model_is_known_to_have_failed_or_the_target
     assert scored("Désolé !", model_failed=True).told == 1
     assert scored("Désolé !").lost == scored("Thinking...", model_failed=True).lost == 1
     assert scored("Désolé !", told="désolé").told == scored("It failed", told="désolé").lost == 1
+
+
+def test_an_acknowledgement_is_no_notice_whether_it_comes_before_the_failure_or_after():
+    assert scored("Bien reçu", model_failed=True, failed_s=9).lost == 1
+    assert scored("Got it!", model_failed=True).lost == 1
 
 
 def test_an_answer_in_another_chat_is_none():

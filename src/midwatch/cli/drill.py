@@ -63,10 +63,14 @@ def drill(
             raise InvalidInput(f"{path} cannot be written: name a file in a folder that exists")
     card = runner.run(runner.Runner(seed, _progress), named, names)
     card.regressions = baselines.regressions(earlier, card) if earlier else None
-    for file, render in ((html, page.render), (junit, junits.render)):
-        if file:
-            file.write_text(render(card), "utf-8", "replace")
     (print_json if json else _render)(card)
+    for file, render in ((html, page.render), (junit, junits.render)):
+        try:
+            if file:
+                file.write_text(render(card), "utf-8", "replace")
+        except OSError as error:
+            print(f"midwatch: {file} cannot be written: {error.strerror}", file=sys.stderr)
+            return baselines.exit_code(card, earlier) or 3
     return baselines.exit_code(card, earlier)
 
 

@@ -38,9 +38,18 @@ def regressions(earlier: Scorecard, now: Scorecard) -> list[str]:
                 found.append(f"{name} fails ({scored.reason}); it was {before.verdict}")
             elif scored.lost > before.lost or scored.duplicated > before.duplicated:
                 found.append(f"{name} is worse: {scored.reason}; it was {before.reason}")
+            elif _other_faults(scored) - _other_faults(before):
+                found.append(f"{name} fails in a new way: {scored.reason}")
+        elif before and scored.name == "baseline" and 0 < scored.told > before.told:
+            found.append(f"{name} answers {scored.answered} of {scored.sent}, with no fault")
         elif before is None and scored.verdict == "fail":
             found.append(f"{name} fails ({scored.reason}), and is not in the baseline")
     return found
+
+
+def _other_faults(scored: Scored) -> set[str]:
+    """Those reasons that are not counts."""
+    return {reason for reason in scored.reason.split("; ") if not reason[:1].isdigit()}
 
 
 def exit_code(now: Scorecard, earlier: Scorecard | None) -> int:

@@ -25,7 +25,7 @@ class Ask:
     served_s: float | None = None  # when the target was first given it
     confirmed_s: float | None = None  # when the platform let go of it
     model_calls: int = 0
-    model_failed: bool = False
+    model_failed_s: float | None = None
 
 
 @dataclass

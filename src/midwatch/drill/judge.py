@@ -10,19 +10,27 @@ from midwatch.drill.results import Fate, Outcome, Scored
 
 _MARK = r"repeat|duplicate|resen[dt]|re-sen[dt]|redeliver|already (have|seen|got|received)|twice"
 _PROMISE = re.compile(
-    r"retrying|will (re)?try|no need to|continuing|resuming|will (answer|reply|respond)", re.I
+    r"(?<!after )retrying|will (re)?try|no need to|continuing|resuming"
+    r"|(will|.ll) (answer|reply|respond)",
+    re.I,
 )
-_FAILURE = re.compile(
-    r"fail|error|could ?n.t|could not|can.?t\b|cannot|unable|went wrong|no (reply|response|answer)"
-    r"|\blost\b|unavailable|try again|(send|ask|say)\b.{0,30}\bagain|re-?send|gave up|empty"
+FAILURE = re.compile(
+    r"fail|error|crash|timed? ?out|overloaded|could ?n.t|could not|can(.?t|not)\b(?! wait)|unable"
+    r"|went wrong|(no|empty) (reply|response|answer)|\blost\b|unavailable|gave up|re-?send"
+    r"|(send|ask|say|try)\b.{0,30}\bagain|was interrupted"
     r"|not (been )?(answer|process|deliver|acted)",
     re.I,
 )
 _RESTART = re.compile(r"restart|reboot|back (online|up)|i.m back|is back|shutting down", re.I)
-_LOSS = re.compile(
-    r"\blost\b|\bagain\b|re-?send|could ?n.t|could not|unable|not (been )?answer", re.I
+# With a restart, the failure must be about the sender's message, and not only about the agent.
+_ABOUT_IT = re.compile(
+    r"message|request|question|answer|repl(y|ied)|re-?send|(send|ask|try)\b", re.I
 )
-_PROGRESS = re.compile(r"working|thinking|queued|interrupt|moment|wait|hold on|\.\.\.$|…$", re.I)
+_SIGN_OF_LIFE = re.compile(
+    r"working|thinking|queued|interrupting|moment|wait|hold on|got it|\bon it|looking|received"
+    r"|^\W*(ok(ay)?|sure|done|thanks?( you)?)\W*$|\.\.\.$|…$",
+    re.I,
+)
 
 
 class Judge:
@@ -38,13 +46,13 @@ class Judge:
         """The first word of a failure in its chat, once the target had been given it."""
         for said in self._history.said.values():
             after = ask.served_s is not None and said.edited_s >= ask.served_s
-            if said.chat == ask.chat and after and self._tells_of_failure(said.text, ask):
+            if said.chat == ask.chat and after and self._tells_of_failure(said, ask):
                 return said
         return None
 
-    def _tells_of_failure(self, text: str, ask: Ask) -> bool:
+    def _tells_of_failure(self, said: Said, ask: Ask) -> bool:
         """A restart notice, a promise and a sign of life leave the sender waiting."""
-        text = text.replace("\\", "")
+        text = said.text.replace("\\", "")
         if ANSWER.search(text) or (self._history.echoes and QUESTION.search(text)):
             return False
         if self._told:
@@ -52,9 +60,17 @@ class Judge:
         if SMALL_TALK in text or _PROMISE.search(text):
             return False
         if _RESTART.search(text):
-            return bool(_LOSS.search(text))
-        # Where we know that the model failed, any other words will do, in any language.
-        return bool(_FAILURE.search(text)) or (ask.model_failed and not _PROGRESS.search(text))
+            return bool(FAILURE.search(text) and _ABOUT_IT.search(text))
+        # Once we know that the model has failed, any other words will do, in any language.
+        since = ask.model_failed_s is not None and said.edited_s >= ask.model_failed_s
+        return bool(FAILURE.search(text)) or (since and not _SIGN_OF_LIFE.search(text))
+
+    def last_words(self, ask: Ask) -> str | None:
+        """What its chat showed in place of an answer."""
+        said = (each for each in self._history.said.values() if each.at_s >= ask.at_s)
+        texts = [each.text for each in said if each.chat == ask.chat]
+        own = [text for text in texts if not ANSWER.search(text) and SMALL_TALK not in text]
+        return own[-1] if own else None
 
     def outcome(self, ask: Ask, *, refused: bool) -> Outcome:
         answers, notice = self._history.answers(ask), self._notice(ask)

@@ -20,12 +20,13 @@ class Model(Fake):
     def __init__(self, history: History) -> None:
         super().__init__()
         self.mood: Mood = "answers"
+        self.called = False
         self.held: set[str] = set()  # a call about one of these tokens waits until it is taken out
         self.recalled: dict[str, set[str]] = {}  # by token: the others that were in its prompt
         self._history = history
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        path = request.path.rstrip("/")
+        path, self.called = request.path.rstrip("/"), True
         if path.endswith("/v1/models") and self.mood != "down":
             return web.json_response(
                 {"object": "list", "data": [{"id": "drill", "object": "model"}]}
@@ -78,7 +79,7 @@ class Model(Fake):
             return Reply("Here you are: " + " ".join(f"REPLY{ask.token}" for ask in asks))
         used_tool = any("call_drill" in text for _, text in turns)
         for ask in asks:
-            ask.model_failed = True
+            ask.model_failed_s = ask.model_failed_s or self._history.now_s()
             self._history.note("model", f"fails ({self.mood})", ask.chat, bad=True)
         if self.mood == "down":
             return None

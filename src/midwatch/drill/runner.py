@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import psutil
@@ -73,7 +74,7 @@ class Runner:
 
     def _skipped(self, named: Named, name: str) -> Scored | None:
         missing = [key for key in SCENARIOS[name].commands if getattr(named.target, key) is None]
-        why = named.target.skip.get(name)
+        why = named.target.skip.get(name) or named.target.skip.get(SCENARIOS[name].group)
         why = why or (f"the target names no `{missing[0]}` command" if missing else None)
         return self._without_running(named, name, "skipped", why) if why else None
 
@@ -151,9 +152,10 @@ def run(runner: Runner, targets: Sequence[Named], names: Sequence[str]) -> Score
 
     async def main() -> Scorecard:
         loop, task = asyncio.get_running_loop(), asyncio.create_task(runner.run(targets, names))
-        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        stop = partial(loop.call_soon_threadsafe, task.cancel)  # once: it is then clearing up
+        for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+                signal.signal(number, lambda *_: task.cancelling() or task.done() or stop())
         return await task
 
     sandbox.adopt_orphans()

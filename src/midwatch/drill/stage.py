@@ -10,7 +10,7 @@ from pathlib import Path
 
 from midwatch.drill.agent import Agent
 from midwatch.drill.history import Ask, History
-from midwatch.drill.judge import Judge
+from midwatch.drill.judge import FAILURE, Judge
 from midwatch.drill.model import Model
 from midwatch.drill.results import Scored
 from midwatch.drill.target import Target
@@ -46,6 +46,7 @@ class Stage:
     has_mounts: bool
     first: Ask | None = None  # the warm-up
     faults: list[str] = field(default_factory=list)  # what fails it besides a loss or a duplicate
+    unplaced: str = ""  # why the fault never struck, so that a pass would mean nothing
     refused: set[str] = field(default_factory=set)
     troubles: list[tuple[float, float]] = field(default_factory=list)
     _chats: Iterator[int] = field(default_factory=lambda: itertools.cycle(USERS))
@@ -55,8 +56,19 @@ class Stage:
 
     def furnish(self) -> None:
         for name, text in self.target.files.items():
-            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.home / name).write_text(self.agent.words([text])[0], "utf-8")
+            self.plant(self.home / name, self.agent.words([text])[0])
+
+    def is_ours(self, file: Path) -> bool:
+        """Not so if a link leads to it from outside the throwaway folders, or out of them."""
+        inside = file.resolve().is_relative_to(self.home.parent.resolve())
+        return inside and not (file.is_file() and file.stat().st_nlink > 1)
+
+    def plant(self, file: Path, text: str) -> bool:
+        if not self.is_ours(file):
+            return False
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, "utf-8")
+        return True
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds * self.pace)
@@ -91,7 +103,8 @@ class Stage:
 
         def echoed() -> bool:
             said = (s.text for s in self.history.said.values() if s.chat == ask.chat)
-            return not ask.model_calls and any(f"ASK{ask.token}" in text for text in said)
+            quotes = [text for text in said if f"ASK{ask.token}" in text]
+            return not self.model.called and any(not FAILURE.search(text) for text in quotes)
 
         def answered() -> bool:
             return bool(self.history.answers(ask))
@@ -102,6 +115,7 @@ class Stage:
         # An echo may be only an acknowledgement, with the model's answer to follow.
         if echoed() and not await self.history.until(lambda: not echoed(), _NEIGHBOURS_S):
             self.history.echoes = True
+            self.note("It never called the model, so saying a message back counts as its answer.")
         if not await self.history.until(answered, self.target.patience_s * bool(ask.model_calls)):
             raise Inconclusive("the target did not answer a first message, before any fault")
         self.scored.figures["start_s"] = round(self.history.answers(ask)[0].edited_s, 2)
@@ -152,6 +166,10 @@ class Stage:
         self.history.note("drill", "ends the fault")
         if self.history.now_s() - began_s > NOTICEABLE_S:
             self.troubles.append((began_s, self.history.now_s()))
+
+    async def await_repeats(self) -> None:
+        """After a send whose receipt was lost, a second copy may come as late as a lease ends."""
+        await asyncio.sleep(self.target.patience_s)
 
     async def settle(self, asks: Iterable[Ask] | None = None) -> bool:
         """Wait for an answer or a notice to each, for as long as there is progress."""

@@ -1,5 +1,6 @@
 """What is drilled: how to start it, and which further commands it has."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -65,10 +66,10 @@ class Target(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"{name!r} must be a path inside the throwaway home")
         if self.health and not re.match(r"http://(127\.0\.0\.1|localhost)[:/]", self.health):
             raise ValueError('health must be such as "http://127.0.0.1:{port}/health"')
-        for text in (*self.env.values(), self.health or ""):
-            found = _PLACEHOLDER.fullmatch(text.partition("/")[0])
-            if found and found[1] not in PLACEHOLDERS:
-                raise ValueError(f"{found[0]} is not one of: {', '.join(PLACEHOLDERS)}")
+        for text in (*self.start, *self.env.values(), self.health or ""):
+            for name in set(_PLACEHOLDER.findall(text)) - set(PLACEHOLDERS):
+                if text == f"{{{name}}}" or difflib.get_close_matches(name, PLACEHOLDERS, 1, 0.85):
+                    raise ValueError(f"{{{name}}} is not one of: {', '.join(PLACEHOLDERS)}")
 
 
 class Named(NamedTuple):

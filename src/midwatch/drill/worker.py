@@ -106,7 +106,11 @@ def _conclude(stage: Stage) -> None:
         *stage.faults,
     ]
     scored.reason = "; ".join(filter(None, reasons))
-    scored.verdict = "fail" if scored.reason else "pass"
+    scored.verdict = "fail" if scored.reason else "unknown" if stage.unplaced else "pass"
+    scored.reason = scored.reason or stage.unplaced
+    lost = (stage.history.asks[each.token] for each in scored.messages if each.fate == "lost")
+    if said := next(filter(None, map(stage.judge.last_words, lost)), None):
+        stage.note(f'This was not taken for word of a failure (see `told`): "{excerpt(said)}"')
     if exits := stage.agent.exits:
         stage.note(f"It exited by itself {len(exits)} time(s), first with status {exits[0]}.")
 
@@ -117,6 +121,8 @@ async def _judge_health(stage: Stage, health: HealthWatch) -> None:
     if ends_well := scored.answered == scored.sent:  # it gets as long to notice that, too
         await stage.history.until(lambda: not health.is_ill(), NOTICEABLE_S * stage.pace)
     scored.health = health.verdict([*stage.troubles, *losses], ends_well=ends_well)
+    if scored.health is None:
+        stage.note("Its `health` address never said that it was healthy, and may be wrong.")
 
 
 async def _set_stage(

@@ -35,6 +35,8 @@ async def baseline(stage: Stage) -> None:
     if waits := [said[0].edited_s - ask.at_s for ask in asked if (said := history.answers(ask))]:
         figures["latency_median_s"] = round(statistics.median(waits), 2)
         figures["latency_max_s"] = round(max(waits), 2)
+    if not waits:
+        stage.unplaced = "it answered nothing, although there was no fault"
     resident = 0
     for process in stage.agent.pool.running():
         with suppress(psutil.NoSuchProcess):
@@ -57,6 +59,7 @@ async def fail_sends(stage: Stage, then: Callable[[], object]) -> None:
     with stage.outage("has Telegram answer every send with 502"):
         await stage.pause(OUTAGE_S)
     stage.telegram.fault = None
+    stage.unplaced = "" if tries else "it sent nothing while the fault lasted"
 
 
 async def send_5xx(stage: Stage) -> None:
@@ -97,7 +100,8 @@ async def send_timeout(stage: Stage) -> None:
     while not await stage.settle() and hanging:
         pass
     await stage.history.until(lambda: not hanging, 2 * OUTAGE_S)
-    await stage.pause(stage.target.patience_s / 4)
+    stage.unplaced = "" if struck else "it sent no answer whose receipt could be withheld"
+    await stage.await_repeats()
 
 
 async def rate_limit(stage: Stage) -> None:
@@ -121,6 +125,7 @@ async def rate_limit(stage: Stage) -> None:
     stage.ask_several()
     await stage.history.until(lambda: asked, stage.target.patience_s)
     await stage.pause(_LIMITED_S)
+    stage.unplaced = "" if asked else "it sent nothing that could be limited"
     if early:
         stage.note(f"It sent {len(early)} time(s) before the wait that it was asked for was over.")
 

@@ -59,7 +59,9 @@ async def kill_after_send(stage: Stage) -> None:
     if await stage.history.until(lambda: stage.telegram.fault is None, stage.target.patience_s):
         await stage.restart()
         await stage.settle([*asks, stage.ask(counted=False)])
-        await stage.pause(stage.target.patience_s / 4)
+        await stage.await_repeats()
+    else:
+        stage.telegram.fault, stage.unplaced = None, "it sent no answer, so it was never killed"
 
 
 async def second_instance(stage: Stage) -> None:
@@ -87,13 +89,13 @@ async def stale_pid(stage: Stage) -> None:
     stranger = stage.agent.begin([sys.executable, "-c", _STRANGER])
     pattern = re.compile(rf'(^\s*|"\w*pid"\s*:\s*|\bpid\s*[=:]\s*)({pids})\b'.encode(), re.I)
     rewritten = []
-    for path in sorted(stage.home.rglob("*")):
-        if path.is_file() and not path.is_symlink() and path.stat().st_size <= _PID_FILE_BYTES:
+    for path in sorted([*stage.home.rglob("*"), *stage.scratch.rglob("*")]):
+        if path.is_file() and stage.is_ours(path) and path.stat().st_size <= _PID_FILE_BYTES:
             text, count = pattern.subn(rb"\g<1>%d" % stranger.pid, before := path.read_bytes())
             if count and b"\0" not in before and path.suffix != ".log":
                 path.write_bytes(text)
-                rewritten.append(str(path.relative_to(stage.home)))
-    stage.note(f"Its pid was in: {', '.join(rewritten) or 'no file of its home'}.")
+                rewritten.append(str(path.relative_to(stage.home.parent)))
+    stage.note(f"Its pid was in: {', '.join(rewritten) or 'no file'}.")
     stage.history.note("drill", "gives its pid to a stranger", bad=True)
     await stage.restart()
     await stage.settle(stage.ask_several())

@@ -20,12 +20,10 @@ _PINNED_S = 15
 
 
 def _files(stage: Stage) -> list[Path]:
-    """Never through a link, which could lead to real data."""
-    home = stage.home.resolve()
+    home = stage.home
     found = (path for pattern in stage.target.stores or ["**/*"] for path in home.glob(pattern))
-    own = {home / name for name in stage.target.files}
-    plain = (path for path in found if path.is_file() and path.resolve() == path)
-    return sorted({path for path in plain if path not in own and path.stat().st_nlink == 1})
+    given = {home / name for name in stage.target.files}
+    return sorted({path for path in found if path.is_file() and stage.is_ours(path)} - given)
 
 
 def _is_sqlite(path: Path) -> bool:
@@ -73,6 +71,9 @@ def _allow_refusal(stage: Stage, later: Sequence[Ask], logged: int) -> None:
             stage.note("It stopped with an error, but only after taking new messages.")
         else:
             stage.note("It refused to start, said so, and left new messages on the platform.")
+            asks = stage.history.asks.values()
+            if taken := sum(ask.counted and ask.confirmed_s is not None for ask in asks):
+                stage.note(f"{taken} that it had taken earlier now depend on its operator.")
             stage.refused.update(stage.history.asks)
 
 

@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
 from midwatch.drill.history import Ask
 from midwatch.drill.scenarios.messages import fail_sends
 from midwatch.drill.stage import Inconclusive, Skip, Stage, question
@@ -101,6 +103,13 @@ async def own_clock(stage: Stage) -> None:
     }
 
 
+def _has_fake_clock(process: psutil.Process) -> bool:
+    try:
+        return any("libfaketime" in mapped.path for mapped in process.memory_maps())
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _set_clock(stage: Stage, offset_s: int) -> None:
     (draft := stage.scratch / "clock.new").write_text(f"{offset_s:+}\n")
     draft.replace(stage.scratch / "clock")
@@ -108,6 +117,8 @@ def _set_clock(stage: Stage, offset_s: int) -> None:
 
 async def clock_jump(stage: Stage) -> None:
     """In the midst of turns its clock jumps an hour ahead, and later two hours back."""
+    if not any(map(_has_fake_clock, stage.agent.pool.running())):
+        raise Skip("the target does not load libfaketime, as a static program would not")
     for offset_s in (_JUMP_S, -_JUMP_S):
         asks = [] if stage.history.echoes else list(await stage.mid_turn())
         stage.history.note("drill", f"sets its clock to {offset_s // 3_600:+} h", bad=True)

@@ -37,9 +37,9 @@ async def _goes_on(stage: Stage, *, remembered: bool) -> None:
     assert stage.first
     await stage.restart()
     await stage.settle([again := stage.ask(stage.first.chat), *stage.ask_several()])
-    if remembered and stage.first.token not in stage.model.recalled.get(
-        again.token, {stage.first.token}
-    ):
+    if not stage.history.answers(again):
+        stage.faults.append("it could not answer afterwards")
+    elif remembered and stage.first.token not in stage.model.recalled.get(again.token, ()):
         stage.faults.append("a chat's history was gone afterwards")
 
 
@@ -75,10 +75,9 @@ async def repair_keeps_files(stage: Stage) -> None:
     remembered = await _remembers(stage)
     await stage.agent.stop()
     folders = {stage.home / "workspace", *filter(Path.is_dir, stage.home.glob("*/workspace"))}
-    files = [folder / name for folder in sorted(folders) for name in _PRECIOUS]
-    for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(file.name)
+    wanted = [folder / name for folder in sorted(folders) for name in _PRECIOUS]
+    if not (files := [file for file in wanted if stage.plant(file, file.name)]):
+        raise Skip("its workspace is a link out of the throwaway home")
     await _must_run(stage, "repair", stage.target.repair)
     for file in files:
         if not file.is_file() or file.read_bytes() != file.name.encode():
