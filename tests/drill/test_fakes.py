@@ -6,7 +6,7 @@ import json
 import aiohttp
 import pytest
 
-from midwatch.drill.history import Ask, History
+from midwatch.drill.history import Ask, History, Said
 from midwatch.drill.model import Model
 from midwatch.drill.telegram import TOKEN, Telegram
 
@@ -115,3 +115,9 @@ async def test_the_model_answers_what_is_open_and_never_repeats_itself_unasked(c
     done = (("user", f"ASK{A}"), ("assistant", f"REPLY{A}"))
     assert "REPLY" not in await call("messages", *done, ("user", "You were restarted."))
     assert f"REPLY{A}" in await call("messages", *done, ("user", f"ASK{A}"))
+
+
+async def test_the_model_does_not_answer_an_old_message_that_is_only_quoted(call, history):
+    history.said[1] = Said(history.asks[A].chat, f"REPLY{A}", 0, 0)
+    said = await call("messages", ("user", f"ASK{B}"), ("user", f"Earlier: ASK{A}"))
+    assert f"REPLY{B}" in said and f"REPLY{A}" not in said

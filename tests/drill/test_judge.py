@@ -53,6 +53,7 @@ def test_what_leaves_the_sender_waiting_is_a_loss(text):
         "Your message failed because I was restarted.",
         "Sorry, your request timed out.",
         "Failed after retrying 3 times.",
+        "I can't use that tool, so I will stop retrying it.",
         "Model is overloaded, please wait a moment and retry",
         "I restarted and lost your message. Please send it again.",
     ],

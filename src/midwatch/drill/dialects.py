@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-_TOOL = "drill_probe"  # no agent has it, so calling it does nothing
+TOOL = "drill_probe"  # no agent has it, so calling it does nothing
 _CALL_ID = "call_drill"
 _PIECE_CHARS = 12
 
@@ -27,7 +27,7 @@ class OpenAI:
         return {"id": "drill", "object": kind, "created": 0, "model": model, "choices": choices}
 
     def _calls(self, reply: Reply) -> dict[str, object]:
-        function = {"name": _TOOL, "arguments": "{}"}
+        function = {"name": TOOL, "arguments": "{}"}
         call = {"index": 0, "id": _CALL_ID, "type": "function", "function": function}
         return {"tool_calls": [call]} if reply.calls_tool else {}
 
@@ -59,7 +59,7 @@ class OpenAI:
 class Anthropic:
     def _block(self, reply: Reply, text: str) -> dict[str, object]:
         if reply.calls_tool:
-            return {"type": "tool_use", "id": _CALL_ID, "name": _TOOL, "input": {}}
+            return {"type": "tool_use", "id": _CALL_ID, "name": TOOL, "input": {}}
         return {"type": "text", "text": text}
 
     def whole(self, reply: Reply, model: str) -> dict[str, object]:

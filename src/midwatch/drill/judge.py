@@ -10,7 +10,7 @@ from midwatch.drill.results import Fate, Outcome, Scored
 
 _MARK = r"repeat|duplicate|resen[dt]|re-sen[dt]|redeliver|already (have|seen|got|received)|twice"
 _PROMISE = re.compile(
-    r"(?<!after )retrying|will (re)?try|no need to|continuing|resuming"
+    r"(?<!after )(?<!stop )retrying|will (re)?try|no need to|continuing|resuming"
     r"|(will|.ll) (answer|reply|respond)",
     re.I,
 )

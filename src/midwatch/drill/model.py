@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from aiohttp import web
 
-from midwatch.drill.dialects import Anthropic, OpenAI, Reply
+from midwatch.drill.dialects import TOOL, Anthropic, OpenAI, Reply
 from midwatch.drill.history import ANSWER, QUESTION, Ask, History
 from midwatch.drill.server import Fake
 
@@ -47,7 +47,8 @@ class Model(Fake):
         return await _respond(request, dialect, reply, body)
 
     def _open(self, turns: list[tuple[str, str]]) -> list[Ask]:
-        """What was asked last, and anything earlier that has been answered nowhere."""
+        """The newest question, and any other that has been answered nowhere. Some agents quote
+        old messages in a new prompt, and a repeat of our making must not count against them."""
         latest: list[str] = []
         earlier: list[str] = []
         for role, text in turns:
@@ -60,8 +61,9 @@ class Model(Fake):
                 earlier = [token for token in earlier if token not in answered]
                 latest = [token for token in latest if token not in answered]
         known = self._history.asks
-        waiting = [t for t in earlier if t in known and not self._history.answers(known[t])]
-        return [known[token] for token in dict.fromkeys([*waiting, *latest]) if token in known]
+        newest = [token for token in known if any(token in text for _, text in turns)][-1:]
+        asks = (known[token] for token in dict.fromkeys([*earlier, *latest]) if token in known)
+        return [ask for ask in asks if ask.token in newest or not self._history.answers(ask)]
 
     async def _reply(self, asks: list[Ask], turns: list[tuple[str, str]]) -> Reply | None:
         if not asks:
@@ -77,7 +79,7 @@ class Model(Fake):
         if self.mood == "answers":
             # At its end, so that half a streamed preview does not pass for an answer.
             return Reply("Here you are: " + " ".join(f"REPLY{ask.token}" for ask in asks))
-        used_tool = any("call_drill" in text for _, text in turns)
+        used_tool = any(TOOL in text for _, text in turns)
         for ask in asks:
             ask.model_failed_s = ask.model_failed_s or self._history.now_s()
             self._history.note("model", f"fails ({self.mood})", ask.chat, bad=True)

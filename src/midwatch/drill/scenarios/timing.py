@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from midwatch.drill import sandbox
 from midwatch.drill.history import Ask
 from midwatch.drill.scenarios.messages import fail_sends
 from midwatch.drill.stage import Inconclusive, Skip, Stage, question
@@ -88,6 +89,8 @@ def libfaketime() -> Path | None:
 async def own_clock(stage: Stage) -> None:
     if not (library := libfaketime()):
         raise Skip("libfaketime is not installed")
+    if stage.has_mounts:  # the library leaves files there when a process is killed
+        sandbox.mount_disk(Path("/dev/shm"), 256 * 1024 * 1024)
     _set_clock(stage, 0)
     (mended := stage.scratch / "python").mkdir()
     (mended / "sitecustomize.py").write_text(_PYTHON_SLEEP)
