@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from midwatch.core.errors import Conflict, InvalidInput
@@ -42,12 +44,15 @@ async def test_verifying_finds_a_claim_that_was_altered_or_removed(site):
     ]
 
 
-async def test_a_store_of_format_1_gains_claims(url, tmp_path, clock, monkeypatch):
-    site, released = Site(tmp_path / "state", url, clock), migrations.steps()
-    with monkeypatch.context() as patch:
-        patch.setattr(migrations, "steps", lambda *_: released[:1])
-        await site.open()
-        message = await site.accept()
+async def test_a_store_of_format_1_gains_claims(url, tmp_path, clock):
+    site = Site(tmp_path / "state", url, clock)
+    await site.open()
+    message = await site.accept()
+    await site.close()
+    for step in migrations.steps()[1:]:
+        for table in re.findall(r"CREATE TABLE (\w+)", step.read_text()):
+            site.tamper(f"DROP TABLE {table}")
+    site.tamper("UPDATE facts SET value = '1' WHERE name = 'format'")
     await site.open()
     claim = await site.store.claim("published", "Published it", {}, None)
     assert await site.store.read.claim(claim.id) == claim

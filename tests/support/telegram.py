@@ -119,7 +119,8 @@ class FakeTelegram(FakeServer):
             case "getWebhookInfo":
                 return self.webhook
             case "getFile" if params["file_id"] in self.files:
-                return {"file_path": f"files/{params['file_id']}"}
+                ids = {"file_id": params["file_id"], "file_unique_id": params["file_id"]}
+                return {**ids, "file_path": f"files/{params['file_id']}"}
             case "getFile":
                 return error(400, "Bad Request: file is too big")
             case "download":

@@ -1,6 +1,7 @@
 """Outbound HTTP: proxy settings, bounded reads, and whether a failed request may have arrived."""
 
 import urllib.request
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -9,12 +10,20 @@ from midwatch.core.errors import ConfigError
 
 CONNECT_TIMEOUT_S = 10
 
+PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
+
+
+class ProxyFailed(aiohttp.ClientError):
+    pass
+
+
 FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
 # The failures that come before a single byte of the request has left.
 NEVER_SENT = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.ClientHttpProxyError,
+    ProxyFailed,
 )
 
 
@@ -22,15 +31,25 @@ class BodyTooLarge(aiohttp.ClientError):
     pass
 
 
-def session_for(url: str, headers: dict[str, str] | None = None) -> aiohttp.ClientSession:
-    """A session for one server, through the proxy that the environment names for it."""
+def session_for(
+    url: str, headers: dict[str, str] | None = None, proxy: str | None = None
+) -> aiohttp.ClientSession:
+    """A session for one server, through `proxy` or else the one that the environment names."""
+    proxy = proxy or _proxy_for(url)
+    # Callers bound their own concurrency; a limit here would look like a slow server.
+    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": 4}
+    if proxy and proxy.lower().startswith("socks"):
+        from midwatch.core.socks import SocksConnector
+
+        connector, proxy = SocksConnector.to(proxy, **pool), None
+    else:
+        connector = aiohttp.TCPConnector(**pool)
     return aiohttp.ClientSession(
-        # Callers bound their own concurrency; a limit here would look like a slow server.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        connector=connector,
         timeout=timeout(None),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers=headers,
-        proxy=_proxy_for(url),
+        proxy=proxy,
     )
 
 
@@ -47,10 +66,10 @@ def _proxy_for(url: str) -> str | None:
         return None
     if "://" not in proxy:
         return f"http://{proxy}"
-    if not proxy.lower().startswith(("http://", "https://")):
+    if urlsplit(proxy).scheme not in PROXY_SCHEMES:
         raise ConfigError(
             f"the proxy set for {target.hostname} is {urlsplit(proxy).scheme}://, and only HTTP "
-            f"proxies are supported. Set {target.scheme.upper()}_PROXY to an http:// address, "
+            f"and SOCKS 5 proxies are supported. Change {target.scheme.upper()}_PROXY, "
             f"or add {target.hostname} to NO_PROXY."
         )
     return proxy

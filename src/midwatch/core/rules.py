@@ -43,6 +43,10 @@ class Notices(Settings, frozen=True, kw_only=True):
         "No answer yet: this is taking longer than usual. "
         "Your message is saved, so there is no need to send it again."
     )
+    unanswered: Notice = (
+        "No answer yet: your message reached the agent, but nothing has come back. "
+        "It is saved for the operator to look at. (Reference: {id})"
+    )
     held: Notice = (
         "Sorry, your message waited so long that I have not acted on it. "
         "Please send it again if it still matters. (Reference: {id})"

@@ -18,20 +18,22 @@ MessageState = Literal[
     "failed",
 ]
 SendState = Literal["pending", "sending", "delivered", "unknown", "dead"]
-Lane = Literal["chat", "follow-up", "scheduled", "maintenance"]
+Lane = Literal["chat", "follow-up", "scheduled", "maintenance", "relay"]
 
 MESSAGE_STATES: tuple[MessageState, ...] = get_args(MessageState)
-LANES: tuple[Lane, ...] = get_args(Lane)
+# Those in which we run turns. An agent behind the relay fetches its messages, and runs its own.
+LANES: tuple[Lane, ...] = tuple(lane for lane in get_args(Lane) if lane != "relay")
 MOVING: frozenset[MessageState] = frozenset({"queued", "running", "delivering"})
 OPEN: frozenset[MessageState] = MOVING | {"held"}
 
 # None is "not stored yet". A post, and /stop, need no turn and so start further along.
+# Only behind the relay is a post rejected, or a held message answered late.
 MESSAGE_MOVES: Mapping[MessageState | None, set[MessageState]] = {
     None: {"queued", "rejected", "silent", "merged", "delivering", "answered"},
     "queued": {"running", "held", "cancelled"},
     "running": {"queued", "delivering", "answered", "silent", "held", "failed", "cancelled"},
-    "delivering": {"answered", "held", "failed", "cancelled"},
-    "held": {"queued", "delivering", "cancelled"},
+    "delivering": {"answered", "held", "failed", "cancelled", "rejected"},
+    "held": {"queued", "delivering", "answered", "cancelled"},
     "failed": {"queued", "delivering", "cancelled"},
     "answered": set(),
     "silent": set(),

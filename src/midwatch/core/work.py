@@ -13,6 +13,8 @@ from midwatch.core.types import Attachment, Exchange, Reply, Silence
 LOCAL = "http"
 # The whole of a reply that means "I choose to say nothing".
 NO_REPLY = "NO_REPLY"
+# After a channel's name: the line in which an agent's own calls to that platform wait.
+RELAYED = "+relay"
 
 Origin = Literal["person", "bot", "stop", "post"]
 
@@ -58,6 +60,17 @@ class Part(Struct, frozen=True, gc=False):
     attachment: Attachment | None = None
 
 
+class Update(Struct, frozen=True):
+    """A platform's own form of a message, kept to be handed to an agent behind the relay.
+
+    It expects an answer where the agent is known to serve its chat; elsewhere perhaps one.
+    """
+
+    id: int
+    body: str
+    expects: Literal["answer", "perhaps", "nothing"]
+
+
 class Inbound(Struct, frozen=True, kw_only=True, gc=False):
     """A message on its way into the store."""
 
@@ -73,6 +86,7 @@ class Inbound(Struct, frozen=True, kw_only=True, gc=False):
     sent_at_ms: int | None = None
     verdict: Verdict | None = None
     parts: tuple[Part, ...] = ()  # a post brings what it will send
+    update: Update | None = None
 
 
 class Accepted(Struct, frozen=True, gc=False):
@@ -143,6 +157,7 @@ class Send(Struct, frozen=True, kw_only=True):
     reply_to: str
     doubt_since_ms: int | None  # when the first try with an unknown outcome was recorded
     insist: bool  # never held: a person asked for it again, or it is a notice, whose repeat is safe
+    message: str = ""
 
 
 class Delivered(Struct, frozen=True):

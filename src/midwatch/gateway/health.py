@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -32,6 +32,10 @@ _LAG_TOO_LONG_S = 5
 _LAG_REMEMBERED_PROBES = 20
 
 
+class Relayed(Struct, frozen=True):
+    polled_s: float | None  # since the agent last polled; None if it never has
+
+
 class Status(Struct, frozen=True):
     """`problems` stop work from moving. `attention` waits for a person while the rest goes on."""
 
@@ -40,6 +44,7 @@ class Status(Struct, frozen=True):
     attention: list[Problem]
     overview: Overview | None
     loop_lag_s: float | None = None
+    relay: dict[str, Relayed] = {}
 
 
 class Health:
@@ -51,6 +56,7 @@ class Health:
         rules: Rules,
         clock: Clock,
     ) -> None:
+        self.polls: Callable[[], Mapping[str, float | None]] = dict  # by channel, with a relay
         self._store = store
         self._progress = progress
         self._sources = sources
@@ -93,7 +99,8 @@ class Health:
             waiting.append(Problem("turn-slow", detail))
         if (free := self._store.condition.free_bytes) is not None and free < _LOW_DISK_BYTES:
             waiting.append(Problem("disk-low", f"the store's disk has only {free:,} bytes free"))
-        return Status(not problems, problems, waiting, overview, lag_s)
+        relay = {channel: Relayed(polled_s) for channel, polled_s in self.polls().items()}
+        return Status(not problems, problems, waiting, overview, lag_s, relay)
 
     def _store_problems(self) -> Iterator[Problem]:
         store, condition = self._store, self._store.condition

@@ -14,14 +14,18 @@ from midwatch.core.work import LOCAL, Accepted, Inbound, Part, Verdict, check_at
 from midwatch.gateway.routing import Routes
 from midwatch.store.store import Store
 
+NO_TURNS = "this gateway is a relay, and its agent takes messages from Telegram only"
 _STOP = re.compile(r"\s*/stop\s*", re.I)
 _CHAT_ID = re.compile(r"-?[0-9]+")
 _STRANGER_CHARS = 200  # anyone at all can write to a bot, and must not be able to fill our disk
 
 
 class Intake:
-    def __init__(self, store: Store, routes: Routes, notices: Notices) -> None:
+    def __init__(
+        self, store: Store, routes: Routes, notices: Notices, *, takes_turns: bool
+    ) -> None:
         self.is_open = True
+        self._takes_turns = takes_turns
         self._store = store
         self._routes = routes
         self._notices = notices
@@ -32,7 +36,7 @@ class Intake:
         return await self._store.accept([self._screen(inbound) for inbound in batch])
 
     def _screen(self, inbound: Inbound) -> Inbound:
-        if inbound.verdict or inbound.origin == "post":
+        if inbound.verdict or inbound.update or inbound.origin == "post":
             return inbound
         name = inbound.address.channel
         if name != LOCAL and not self._routes.channels[name].allow & {"*", inbound.sender}:
@@ -55,6 +59,8 @@ class Intake:
         lane: Lane,
     ) -> Accepted:
         """A message from the HTTP API or an embedding program, for the agent to answer."""
+        if not self._takes_turns:
+            raise InvalidInput(NO_TURNS)
         _check(conversation, text, key, attachments)
         if sender:
             limits.check_name("sender", sender)

@@ -16,7 +16,7 @@ from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.states import Lane, named_states
 from midwatch.core.types import Attachment
 from midwatch.core.work import Accepted
-from midwatch.server import guard
+from midwatch.server import guard, relaying
 from midwatch.server.guard import respond
 from midwatch.server.parts import Parts
 from midwatch.server.place import Scope
@@ -71,6 +71,8 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("POST", "/v1/messages/{id}/retry", "operator", api.retry),
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
+    if parts.relay:
+        routes += relaying.routes(parts.relay, tokens["agent"])
     return guard.application(routes, hosts, tokens)
 
 

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
@@ -10,13 +11,20 @@ from midwatch.agents import kinds as agent_kinds
 from midwatch.agents.base import AgentSettings
 from midwatch.channels import kinds as channel_kinds
 from midwatch.channels.base import ChannelSettings
+from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core import config
 from midwatch.core.config import Table
 from midwatch.core.rules import Lanes, Notices, Rules, TurnRules
 from midwatch.core.toml import read_toml
 from midwatch.core.work import LOCAL
+from midwatch.relay.settings import RelaySettings
 from midwatch.server.place import Place
 from midwatch.server.sockets import Endpoint, endpoint
+
+_AGENT_KINDS: dict[str, type[AgentSettings | RelaySettings]] = {
+    **agent_kinds.KINDS,
+    "relay": RelaySettings,
+}
 
 
 class Process(Place, frozen=True, kw_only=True):
@@ -42,7 +50,7 @@ class _File(Process, frozen=True, kw_only=True):
 
 class Config(Struct, frozen=True, kw_only=True):
     process: Process
-    agent: AgentSettings
+    agent: AgentSettings | RelaySettings
     file: Path = Path("gateway.toml")
     rules: Rules = Rules()
     channels: dict[str, ChannelSettings] = {}
@@ -52,10 +60,11 @@ def load(path: Path, agent: AgentSettings | None = None) -> Config:
     """`agent` takes the place of the file's [agent] table."""
     table = Table({"state": Place().state.name} | read_toml(path), path)
     file = table.parse(_File)
-    if agent is None:
+    chosen: AgentSettings | RelaySettings | None = agent
+    if chosen is None:
         if file.agent is None:
             table.fail("agent", 'missing. Add an [agent] table; kind = "echo" is the simplest')
-        agent = file.agent.parse_kind(agent_kinds.KINDS)
+        chosen = file.agent.parse_kind(_AGENT_KINDS)
     channels = {}
     for name, channel in file.channels.items():
         if name == LOCAL or not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.ASCII):
@@ -63,8 +72,22 @@ def load(path: Path, agent: AgentSettings | None = None) -> Config:
         channels[name] = channel.parse_kind(channel_kinds.KINDS, default=name)
         if channels[name].needs_hooks() and file.hooks_listen is None:
             table.fail("hooks_listen", f'missing, and channels.{name} needs it. Try "0.0.0.0:8702"')
+    if isinstance(chosen, RelaySettings):
+        _check_relay(table, file, channels)
     rules = Rules(turns=file.turns, lanes=file.lanes, notices=file.notices)
-    return Config(file=path, process=file, rules=rules, agent=agent, channels=channels)
+    return Config(file=path, process=file, rules=rules, agent=chosen, channels=channels)
+
+
+def _check_relay(table: Table, file: _File, channels: dict[str, ChannelSettings]) -> None:
+    bots = {name: each for name, each in channels.items() if isinstance(each, TelegramSettings)}
+    if not bots:
+        table.fail("channels", "a relay needs a [channels.telegram] table, with the agent's token")
+    if len({bot.token for bot in bots.values()}) < len(bots):
+        table.fail("channels", "two of them have the same token")
+    for name, bot in bots.items():
+        url, ours = urlsplit(bot.api_url), file.listen
+        if ours and url.port == ours.port and url.hostname in (ours.host, "localhost", "127.0.0.1"):
+            table.fail(f"channels.{name}.api_url", "is this relay. It must be Telegram's address")
 
 
 def outline(path: Path) -> Process:

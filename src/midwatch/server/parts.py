@@ -8,6 +8,7 @@ from midwatch.core.types import Message
 from midwatch.gateway.health import Health
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
+from midwatch.relay.relay import Relay
 from midwatch.server.events import EventLog
 from midwatch.store.store import Store
 
@@ -20,6 +21,7 @@ class Parts:
     health: Health
     events: EventLog
     clock: Clock
+    relay: Relay | None = None
     stopping: bool = False  # nothing more will move, so nobody should wait for it
 
     async def wait(self, message_id: str) -> Message:

@@ -5,9 +5,10 @@ import logging
 from contextlib import AsyncExitStack
 
 from midwatch.agents.base import Surroundings
+from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core.clock import Clock
 from midwatch.core.logs import log
-from midwatch.core.protocols import Agent, Channel
+from midwatch.core.protocols import Agent, Channel, Sender
 from midwatch.core.work import Problem
 from midwatch.gateway import chores
 from midwatch.gateway.dispatcher import Dispatcher
@@ -17,12 +18,15 @@ from midwatch.gateway.routing import Routes
 from midwatch.gateway.turn import TurnRunner
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
+from midwatch.relay.relay import Relay
+from midwatch.relay.settings import RelaySettings
 from midwatch.server import environment
 from midwatch.server.config import Config
 from midwatch.server.events import EventLog
 from midwatch.server.lifetime import ungrouped
 from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
+from midwatch.server.relaying import NoTurns
 from midwatch.store.store import Store
 
 _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to end cleanly
@@ -30,6 +34,7 @@ _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to 
 
 class Service:
     parts: Parts
+    _senders: dict[str, Sender]
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self.url: str | None = None
@@ -72,15 +77,20 @@ class Service:
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
         agent = await self._open_agent(stack, listeners)
-        routes = Routes(await self._open_channels(stack))
+        relay = self._relay(store)
+        routes = Routes(await self._open_channels(stack, relay))
+        self._senders = {**routes.channels, **(relay.senders() if relay else {})}
         runner = TurnRunner(store, agent, routes, rules, self._clock)
         dispatcher = Dispatcher(store, runner, rules, self._clock)
-        outbox = Outbox(Replies(store), routes.channels, rules.notices.repeat, self._clock)
+        outbox = Outbox(relay or Replies(store), self._senders, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
         sources += [channel.problems for channel in routes.channels.values()]
         health = Health(store, dispatcher.progress, sources, rules, self._clock)
-        intake = Intake(store, routes, rules.notices)
-        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock)
+        if relay:
+            sources.append(relay.problems)
+            health.polls = relay.polls
+        intake = Intake(store, routes, rules.notices, takes_turns=relay is None)
+        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, relay)
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
         await stack.enter_async_context(listeners.serve(self.parts))
@@ -89,6 +99,8 @@ class Service:
 
     async def _open_agent(self, stack: AsyncExitStack, listeners: Listeners) -> Agent:
         config = self._config
+        if isinstance(config.agent, RelaySettings):
+            return NoTurns()
         secrets = environment.secrets_in(config.process, *config.channels.values())
         variables = environment.scrubbed([*secrets, *listeners.tokens.values()])
         if listeners.url:
@@ -106,13 +118,22 @@ class Service:
         stack.push_async_callback(agent.close)
         return agent
 
-    async def _open_channels(self, stack: AsyncExitStack) -> dict[str, Channel]:
-        channels = {}
+    def _relay(self, store: Store) -> Relay | None:
+        settings, channels = self._config.agent, self._config.channels.items()
+        bots = {name: each for name, each in channels if isinstance(each, TelegramSettings)}
+        if not isinstance(settings, RelaySettings):
+            return None
+        return Relay(settings, bots, store, self._clock)
+
+    async def _open_channels(
+        self, stack: AsyncExitStack, relay: Relay | None
+    ) -> dict[str, Channel]:
+        channels: dict[str, Channel] = {b.name: b.telegram for b in relay.bots} if relay else {}
         for name, settings in self._config.channels.items():
-            channels[name] = settings.build(name, self._clock)
+            channels[name] = channels.get(name) or settings.build(name, self._clock)
             await channels[name].open()
             stack.push_async_callback(channels[name].close)
-            if not settings.allow:
+            if not settings.allow and not relay:
                 hint = f"nobody may write to it until their id is in channels.{name}.allow"
                 log(logging.WARNING, "channel.closed", channel=name, detail=hint)
         return channels
@@ -125,11 +146,13 @@ class Service:
             background = [
                 tasks.create_task(parts.health.measure_lag()),
                 tasks.create_task(chores.announce_problems(parts.health, clock)),
-                tasks.create_task(chores.keep_house(parts.store, channels, clock)),
+                tasks.create_task(chores.keep_house(parts.store, self._senders, clock)),
                 tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
             ]
             for channel in channels.values():
                 background.append(tasks.create_task(channel.receive(parts.intake.accept)))
+            if parts.relay:
+                background.append(tasks.create_task(parts.relay.run()))
             self._started.set()
             await self._stop.wait()
 
@@ -140,9 +163,13 @@ class Service:
             deadline = clock.monotonic() + process.drain_s
             dispatcher.drain()
             await self._let_finish(turns, process.drain_s)
+            if parts.relay:
+                await self._let_finish(tasks.create_task(parts.relay.drain()), process.drain_s)
             outbox.drain()
             left_s = 0 if self._hurried else deadline - clock.monotonic()
             await self._let_finish(sends, max(left_s, _LAST_SENDS_S))
+            if parts.relay:
+                parts.relay.close()
         await parts.store.stop()
 
     async def _let_finish(self, task: asyncio.Task[None], at_most_s: float) -> None:

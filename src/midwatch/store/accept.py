@@ -84,7 +84,7 @@ def _own_verdict(tx: Tx, inbound: Inbound, batch: list[Inbound]) -> Verdict | No
 
 
 def _bot_verdict(tx: Tx, inbound: Inbound) -> Verdict | None:
-    if inbound.origin != "bot":
+    if inbound.origin != "bot" or inbound.update:  # behind the relay, that is the agent's decision
         return None
     recent = tx.run("recent_origins", conversation=inbound.address.conversation, limit=BOT_HOPS)
     origins = [origin for origin, at in recent if at > tx.after(-BOT_WINDOW_S)]
@@ -165,3 +165,6 @@ def _take_effect(tx: Tx, row: rows.MessageRow, inbound: Inbound, album_head: str
             rows.move(tx, other, "cancelled", f"{inbound.sender or 'the sender'} said /stop")
     if inbound.parts:
         rows.add_sends(tx, row, inbound.parts)
+    if inbound.update:
+        where = {"message": row.id, "chat": row.chat, "direct": int(inbound.envelope.direct)}
+        tx.run("insert_update", **asdict(inbound.update), **where, now=tx.now)

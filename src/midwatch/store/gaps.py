@@ -37,8 +37,8 @@ class GapWatch:
             return
         tx.record("clock.gap", length_ms=length_ms)
         tx.run("record_gap", now=tx.now, length_ms=length_ms)
-        for query in ("shift_messages", "shift_followers", "shift_sends", "shift_pauses"):
-            tx.run(query, length_ms=length_ms)
+        for waits in ("messages", "followers", "sends", "pauses", "updates"):
+            tx.run(f"shift_{waits}", length_ms=length_ms)
 
     def committed(self) -> None:
         self._offset_ms = self._seen_ms

@@ -21,6 +21,7 @@ def retry(tx: Tx, message_id: str) -> None:
     else:
         row.attempts = row.crashes = row.told = 0
         row.fresh_at = tx.now
+        tx.run("reset_update", message=row.id, now=tx.now)
         rows.move(tx, row, "queued", by="operator")
 
 

@@ -1,6 +1,6 @@
 """Read-only access to a store, which a gateway may be writing meanwhile."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from midwatch.core.work import Address
 from midwatch.store import audit, claims, journal, opening, views
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Connection, Database
+from midwatch.store.relay.calls import Alias
 
 
 class Reader:
@@ -75,6 +76,15 @@ class Reader:
 
     async def file(self, file_id: int) -> Attachment:
         return await self._batcher.call(views.file, file_id)
+
+    async def outbound_files(self, message_id: str) -> list[Attachment]:
+        found = await self._batcher.call(lambda db: db.run("outbound_files", message=message_id))
+        return [Attachment(*row) for row in found]
+
+    async def aliases(self, ids: Collection[int]) -> list[Alias]:
+        """Those in which one of `ids` is the provisional id or the real one."""
+        found = await self._batcher.call(lambda db: db.run("aliases", ids=list(ids)))
+        return [Alias(*row) for row in found]
 
     async def history(self, conversation: str, end: int, limit: int) -> tuple[Exchange, ...]:
         return await self._batcher.call(views.exchanges, conversation, end, limit)

@@ -34,8 +34,8 @@ def _prune_messages(tx: Tx, cutoff: int) -> bool:
     found += tx.run("merged_into_any", ids=[message for message, _, _ in found])
     ids = [message for message, _, _ in found]
     tx.record("store.pruned", messages=ids)
-    for query in ("prune_sends", "prune_files", "prune_messages"):
-        tx.run(query, ids=ids)
+    for table in ("updates", "calls", "aliases", "sends", "files", "messages"):
+        tx.run(f"prune_{table}", ids=ids)
     tx.counters.subtract(state for _, state, _ in found)
     for conversation in {conversation for _, _, conversation in found}:
         tx.run("prune_history", conversation=conversation, cutoff=cutoff)
@@ -61,4 +61,5 @@ def _prune_entries(tx: Tx, cutoff: int) -> bool:
     tx.run("set_floor", node=node, seq=old[-1].seq, hash=old[-1].hash)
     tx.run("prune_gaps", cutoff=cutoff)
     tx.run("prune_pauses", cutoff=cutoff)
+    tx.run("prune_served_chats", cutoff=cutoff)
     return len(old) == _ENTRIES

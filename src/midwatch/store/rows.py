@@ -148,10 +148,18 @@ def state_with_reply(address: Address) -> MessageState:
     return "answered" if address.channel == LOCAL else "delivering"
 
 
-def add_sends(tx: Tx, row: MessageRow, parts: Sequence[Part], *, notice: bool = False) -> None:
-    local = row.channel == LOCAL
-    state: SendState = "delivered" if local else "pending"
-    reply_to = "" if local else decode_envelope(row.envelope).reply_to
+def add_sends(
+    tx: Tx,
+    row: MessageRow,
+    parts: Sequence[Part],
+    *,
+    notice: bool = False,
+    receipt: str | None = None,
+) -> None:
+    """With a `receipt` they have been delivered already."""
+    receipt = "stored" if row.channel == LOCAL else receipt
+    state: SendState = "delivered" if receipt else "pending"
+    reply_to = "" if receipt else decode_envelope(row.envelope).reply_to
     for part in parts:
         seq = tx.next_number()
         detail: dict[str, object] = {"send": seq, "text": digest(part.text)}
@@ -159,8 +167,8 @@ def add_sends(tx: Tx, row: MessageRow, parts: Sequence[Part], *, notice: bool = 
         if part.attachment:
             (file,) = add_files(tx, row.id, [part.attachment], outbound=True)
             detail["file"] = digest(part.attachment.data)
-        if local:
-            detail["receipt"] = "stored"
+        if receipt:
+            detail["receipt"] = receipt
         if notice:
             detail["notice"] = True
         columns = {
@@ -171,8 +179,8 @@ def add_sends(tx: Tx, row: MessageRow, parts: Sequence[Part], *, notice: bool = 
             "conversation": row.conversation,
             "chat": row.chat,
             "state": state,
-            "in_line": int(not local),
-            "receipt": detail.get("receipt"),
+            "in_line": int(not receipt),
+            "receipt": receipt,
             "reply_to": reply_to,
             "file": file,
             "layout": part.layout,
@@ -181,7 +189,7 @@ def add_sends(tx: Tx, row: MessageRow, parts: Sequence[Part], *, notice: bool = 
         tx.defer("insert_send", columns)
         tx.record(f"send.{state}", row.id, **detail)
         reply_to = ""  # only the first part quotes the question
-    if not local:
+    if not receipt:
         tx.defer("promote_send", {"channel": row.channel, "chat": row.chat, "now": tx.now})
 
 

@@ -54,6 +54,7 @@ def _start(tx: Tx, columns: Row) -> Send | None:
         reply_to=reply_to,
         doubt_since_ms=row.doubt_since,
         insist=bool(row.insist or row.notice),
+        message=row.message,
     )
 
 

@@ -245,4 +245,4 @@ def _compiled(query: str) -> tuple[str, list[str], list[str]]:
     names = list(dict.fromkeys(re.findall(r":(\w+)", sql)))
     expanded = lists.sub(r"IN (SELECT value FROM json_each(:\1))", sql)
     numbered = re.sub(r":(\w+)", lambda name: f"?{names.index(name[1]) + 1}", expanded)
-    return numbered, names, lists.findall(sql)
+    return numbered, names, list(set(lists.findall(sql)))

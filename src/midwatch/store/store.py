@@ -38,6 +38,8 @@ from midwatch.store.feed import Feed
 from midwatch.store.gaps import GapWatch
 from midwatch.store.lock import FolderLock
 from midwatch.store.reader import Reader
+from midwatch.store.relay import updates
+from midwatch.store.relay.ledger import RelayLedger
 from midwatch.store.tx import Tx
 
 T = TypeVar("T")
@@ -51,6 +53,7 @@ class Store:
 
     id: str
     read: Reader
+    relay: RelayLedger
     _db: Connection
     _elsewhere: bool
     _saved: opening.Marker | None = None
@@ -86,6 +89,7 @@ class Store:
             await store._writer.between(store._save_marker)
             store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
             store.read.on_damage = store._done
+            store.relay = RelayLedger(store._writer, store._need_room)
             yield store
 
     @contextmanager
@@ -213,11 +217,12 @@ class Store:
         return await self._writer.call(claims.record, name, text, values, key)
 
     async def tend(self, channels: Collection[str]) -> None:
-        def both(tx: Tx) -> None:
+        def everything(tx: Tx) -> None:
             turns.tend(tx)
             sends.tend(tx, channels)
+            updates.hold_astray(tx, channels)
 
-        await self._writer.call(both)
+        await self._writer.call(everything)
 
     async def prune(self, keep_s: float) -> bool:
         return await self._writer.call(retention.prune, keep_s)

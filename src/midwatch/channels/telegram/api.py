@@ -1,8 +1,9 @@
 """One call to the Bot API. It never retries, and says whether a failed call may have arrived."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -41,15 +42,29 @@ class ApiError(Unavailable):
         return any(phrase in str(self).lower() for phrase in phrases)
 
 
+Uploads = Sequence[tuple[str, Attachment]]  # each with the name of its field
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    headers: Mapping[str, str]
+
+    def result(self) -> Any:
+        """Raises ApiError unless Telegram said ok."""
+        return _result(*self)
+
+
 class BotApi:
     _session: aiohttp.ClientSession
 
-    def __init__(self, root: str, token: str) -> None:
+    def __init__(self, root: str, token: str, proxy: str | None = None) -> None:
         self._root = root
+        self._proxy = proxy
         self._token = token
 
     async def open(self) -> None:
-        self._session = http.session_for(self._root)
+        self._session = http.session_for(self._root, proxy=self._proxy)
 
     async def close(self) -> None:
         await self._session.close()
@@ -60,13 +75,20 @@ class BotApi:
         params: Mapping[str, object],
         upload: tuple[str, Attachment] | None = None,
     ) -> Any:
+        return (await self.exchange(method, params, [upload] if upload else ())).result()
+
+    async def exchange(
+        self, method: str, params: Mapping[str, object], uploads: Uploads, *, as_form: bool = False
+    ) -> Response:
+        """Whatever came back. Raises ApiError only if nothing did."""
         held_s = http.seconds(params.get("timeout"))  # a long poll is held open for this long
+        as_form = bool(uploads or (as_form and params))
         try:
             async with self._session.post(
                 f"{self._root}/bot{self._token}/{method}",
-                json=None if upload else params,
-                data=_form(params, *upload) if upload else None,
-                timeout=http.timeout(_TRANSFER_WITHIN_S if upload else _CALL_WITHIN_S + held_s),
+                json=None if as_form else params,
+                data=_form(params, uploads) if as_form else None,
+                timeout=http.timeout(_TRANSFER_WITHIN_S if uploads else _CALL_WITHIN_S + held_s),
                 allow_redirects=False,
             ) as response:
                 body = await http.read_body(response, _RESPONSE_BYTES)
@@ -74,18 +96,24 @@ class BotApi:
             # Not chained: the original holds the URL, and the URL holds the token.
             sent = not isinstance(error, http.NEVER_SENT)
             raise ApiError(describe(error), may_have_arrived=sent, unanswered=sent) from None
-        return _result(response.status, body, response.headers)
+        return Response(response.status, body, response.headers)
+
+    @asynccontextmanager
+    async def file(self, path: str) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises what http.FAILURES lists, whose text may hold the token."""
+        async with self._session.get(
+            f"{self._root}/file/bot{self._token}/{quote(path)}",
+            timeout=http.timeout(_TRANSFER_WITHIN_S),
+            allow_redirects=False,
+        ) as response:
+            yield response
 
     async def download(self, file_id: str) -> bytes:
         try:
             found = await self.call("getFile", {"file_id": file_id})
             if not isinstance(found, dict) or not isinstance(path := found.get("file_path"), str):
                 raise Hopeless("Telegram gave no path for an attached file")
-            async with self._session.get(
-                f"{self._root}/file/bot{self._token}/{quote(path)}",
-                timeout=http.timeout(_TRANSFER_WITHIN_S),
-                allow_redirects=False,
-            ) as response:
+            async with self.file(path) as response:
                 if response.status != 200:
                     raise ApiError("while downloading an attached file", status=response.status)
                 return await http.read_body(response, DOWNLOAD_BYTES)
@@ -99,12 +127,13 @@ class BotApi:
             raise
 
 
-def _form(params: Mapping[str, object], field: str, file: Attachment) -> aiohttp.FormData:
+def _form(params: Mapping[str, object], uploads: Uploads) -> aiohttp.FormData:
     form = aiohttp.FormData(quote_fields=False)  # or the reader sees a name full of %-escapes
     for name, value in params.items():
         form.add_field(name, value if isinstance(value, str) else json.dumps(value))
-    name = file.name.replace('"', "'").replace("\\", "_")
-    form.add_field(field, file.data, filename=name, content_type=file.media_type)
+    for field, file in uploads:
+        name = file.name.replace('"', "'").replace("\\", "_")
+        form.add_field(field, file.data, filename=name, content_type=file.media_type)
     return form
 
 

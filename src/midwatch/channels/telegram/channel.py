@@ -4,14 +4,15 @@ import hmac
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from midwatch.channels.base import ChannelSettings
 from midwatch.channels.telegram import addresses, parts
 from midwatch.channels.telegram.api import BotApi
-from midwatch.channels.telegram.receiver import Receiver
+from midwatch.channels.telegram.receiver import Read, Receiver
 from midwatch.channels.telegram.sender import Sender
-from midwatch.channels.telegram.updates import Bot
-from midwatch.core import config
+from midwatch.channels.telegram.updates import Bot, read_update
+from midwatch.core import config, http
 from midwatch.core.clock import Clock
 from midwatch.core.protocols import Accept, Channel
 from midwatch.core.secrets import Secret
@@ -30,9 +31,18 @@ def _bot_token(value: object) -> Secret:
     return token
 
 
+def _proxy(value: object) -> str:
+    url = urlsplit(proxy := config.text(value))
+    if url.scheme not in http.PROXY_SCHEMES or not url.hostname or url.port == 0:
+        raise ValueError('must be such as "http://127.0.0.1:3128" or "socks5://127.0.0.1:1080"')
+    Secret(url.password or "")
+    return proxy
+
+
 class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
     token: Annotated[Secret, _bot_token]
     api_url: config.Url = _TELEGRAM
+    proxy: Annotated[str, _proxy] | None = None
     webhook_url: config.Url | None = None
     groups: Literal["all", "mentioned"] = "all"
 
@@ -54,33 +64,35 @@ class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
 
 
 class Telegram(Channel):
-    def __init__(self, name: str, settings: TelegramSettings, clock: Clock) -> None:
+    def __init__(
+        self, name: str, settings: TelegramSettings, clock: Clock, read: Read = read_update
+    ) -> None:
         self.allow = settings.allow
         self.on_unknown = settings.on_unknown
         self._name = name
-        self._api = BotApi(settings.api_url.removesuffix("/bot"), settings.token)
+        self.api = BotApi(settings.api_url.removesuffix("/bot"), settings.token, settings.proxy)
         bot_id = int(settings.token.rpartition(":")[0] or 0)
         bot = Bot(name, bot_id, "", settings.groups == "mentioned")
         # Derived, so that it is the same after a restart and there is nothing more to configure.
         secret = Secret(hmac.new(settings.token.encode(), b"webhook", "sha256").hexdigest())
         webhook = (settings.webhook_url, secret) if settings.webhook_url else None
-        self._receiver = Receiver(self._api, bot, webhook, clock)
-        self._sender = Sender(self._api, clock, lambda: not self._receiver.problems())
+        self.receiver = Receiver(self.api, bot, webhook, read, clock)
+        self._sender = Sender(self.api, clock, lambda: not self.receiver.problems())
 
     async def open(self) -> None:
-        await self._api.open()
+        await self.api.open()
 
     async def close(self) -> None:
-        await self._api.close()
+        await self.api.close()
 
     async def receive(self, accept: Accept) -> None:
-        await self._receiver.run(accept)
+        await self.receiver.run(accept)
 
     async def hook(self, headers: Mapping[str, str], body: bytes, accept: Accept) -> int:
-        return await self._receiver.hook(headers, body, accept)
+        return await self.receiver.hook(headers, body, accept)
 
     def problems(self) -> list[Problem]:
-        return self._receiver.problems()
+        return self.receiver.problems()
 
     def address(self, conversation: str) -> Address:
         return addresses.address(self._name, *addresses.parse(conversation))
@@ -96,8 +108,8 @@ class Telegram(Channel):
         return "unknown"
 
     async def fetch(self, handle: str) -> bytes:
-        return await self._api.download(handle)
+        return await self.api.download(handle)
 
     async def typing(self, address: Address) -> None:
         target = addresses.target(address.conversation)
-        await self._api.call("sendChatAction", {**target, "action": "typing"})
+        await self.api.call("sendChatAction", {**target, "action": "typing"})

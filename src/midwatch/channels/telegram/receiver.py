@@ -3,18 +3,18 @@
 import hmac
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from midwatch.channels.telegram.api import ApiError, BotApi
-from midwatch.channels.telegram.updates import Bot, read_update
+from midwatch.channels.telegram.updates import Bot
 from midwatch.core.clock import Clock, outage_backoff_s, spoken
 from midwatch.core.errors import Unavailable
 from midwatch.core.logs import log
 from midwatch.core.protocols import Accept
-from midwatch.core.work import Accepted, Problem
+from midwatch.core.work import Accepted, Inbound, Problem
 
 _LONG_POLL_S = 25
 _SHORTEST_POLL_S = 0.1  # against a server that does not hold polls open
@@ -25,19 +25,25 @@ _CONFLICT_IS_NORMAL_S = 60  # our own last poll lives on for a while after a res
 _CONFLICT_OVER_S = 120
 SECRET_HEADER = "X-Telegram-Bot-Api-Secret-Token"
 
+Read = Callable[[dict[str, Any], Bot], Inbound]
+
 
 class Receiver:
     def __init__(
-        self, api: BotApi, bot: Bot, webhook: tuple[str, str] | None, clock: Clock
+        self, api: BotApi, bot: Bot, webhook: tuple[str, str] | None, read: Read, clock: Clock
     ) -> None:
         """`webhook` is its URL and secret. Without one, we poll."""
+        # The kinds of update to ask for. An empty list undoes any filter that an earlier program
+        # left on this bot, and None leaves it as it is.
+        self.kinds: list[str] | None = []
+        self._read = read
         self._api = api
         self._bot = bot
         self._webhook = webhook
         self._clock = clock
         self._identified = False
         self._offset: int | None = None
-        self._registered = False
+        self._registered: dict[str, object] | None = None
         self._heard_at = clock.monotonic()
         self._trouble: tuple[float, Unavailable] | None = None  # since when, and the latest error
         self._conflicts: tuple[float, float] | None = None  # the first and latest of a run of them
@@ -77,7 +83,7 @@ class Receiver:
         if not updates:
             await self._clock.sleep(max(began + _SHORTEST_POLL_S - self._clock.monotonic(), 0))
             return
-        results = await accept([read_update(update, self._bot) for update in updates])
+        results = await accept([self._read(update, self._bot) for update in updates])
         for update, result in zip(updates, results, strict=True):
             if isinstance(result, Unavailable):
                 raise result
@@ -86,8 +92,7 @@ class Receiver:
             await self._clock.sleep(_SHORTEST_POLL_S)
 
     async def _get_updates(self) -> list[dict[str, Any]]:
-        # An empty allowed_updates undoes any filter that an earlier program left on this bot.
-        params: dict[str, object] = {"timeout": _LONG_POLL_S, "allowed_updates": []}
+        params: dict[str, object] = {"timeout": _LONG_POLL_S, **self._filter()}
         if self._trouble:  # or we would learn that it is over only when a long poll ends
             params["timeout"] = 0
         if self._offset is not None:
@@ -103,17 +108,25 @@ class Receiver:
             raise ApiError("getUpdates did not return a list of updates")
         return updates
 
+    def _filter(self) -> dict[str, object]:
+        return {} if self.kinds is None else {"allowed_updates": self.kinds}
+
+    async def confirm(self) -> None:
+        """After the last poll, so that whoever polls next is not given what we have taken."""
+        if self._offset is not None:
+            await self._api.call("getUpdates", {"offset": self._offset, "limit": 1, "timeout": 0})
+
     async def _mind_webhook(self, url: str, secret: str) -> None:
         """Calls that never reach us leave no trace here, so ask Telegram how they are going."""
-        if not self._registered:
+        if self._registered != self._filter():
             # One connection: Telegram's calls would otherwise overtake each other.
             params = {"url": url, "secret_token": secret, "max_connections": 1}
-            await self._api.call("setWebhook", {**params, "allowed_updates": []})
-            self._registered = True
+            await self._api.call("setWebhook", {**params, **(asked := self._filter())})
+            self._registered = asked
             return
         info = await self._api.call("getWebhookInfo", {})
         if not isinstance(info, dict) or info.get("url") != url:
-            self._registered = False
+            self._registered = None
             raise ApiError("another program has changed or removed our webhook", status=409)
         failed_at = info.get("last_error_date")
         recent = isinstance(failed_at, int) and self._clock.now_ms() / 1000 - failed_at < 180
@@ -136,7 +149,7 @@ class Receiver:
         if not _is_update(update):
             return 400
         await self._identify()
-        (result,) = await accept([read_update(update, self._bot)])
+        (result,) = await accept([self._read(update, self._bot)])
         return 200 if isinstance(result, Accepted) else 503
 
     def _note(self, error: Unavailable, tries: int) -> float:

@@ -33,11 +33,30 @@ class _Pace:
         return max(self._clear_at[key] + self._interval_s - self._slack_s - now, 0)
 
 
+class Failures:
+    """What each failed try means for its part."""
+
+    def __init__(self, is_reachable: Callable[[], bool]) -> None:
+        self._is_reachable = is_reachable
+        self._unanswered: dict[str, int] = {}  # by a part's key, until it gets an answer
+
+    def forget(self, send: Send) -> None:
+        self._unanswered.pop(send.key, None)
+
+    def meaning(self, send: Send, error: ApiError) -> Undelivered:
+        unanswered = self._unanswered.pop(send.key, 0) + 1
+        if error.unanswered and self._is_reachable():
+            if unanswered >= _MOST_UNANSWERED:
+                said = f"{unanswered} tries got no answer, and each may have arrived"
+                return Undelivered("held", f"{said}: {error}")
+            self._unanswered[send.key] = unanswered
+        return _meaning(error)
+
+
 class Sender:
     def __init__(self, api: BotApi, clock: Clock, is_reachable: Callable[[], bool]) -> None:
         self._api = api
-        self._is_reachable = is_reachable
-        self._unanswered: dict[str, int] = {}  # by a part's key, until it gets an answer
+        self._failures = Failures(is_reachable)
         self._clock = clock
         # Telegram allows about 1 a second in a chat, 20 a minute in a group, 30 a second in all.
         self._private, self._group, self._overall = _Pace(1, 10), _Pace(4, 5), _Pace(1 / 28, 30)
@@ -49,16 +68,11 @@ class Sender:
         if send.reply_to:
             reply = {"message_id": int(send.reply_to), "allow_sending_without_reply": True}
             target["reply_parameters"] = reply
-        unanswered = self._unanswered.pop(send.key, 0)
         try:
             sent = await self._follow_migration(target, send, mark)
         except ApiError as error:
-            if error.unanswered and self._is_reachable():
-                if unanswered + 1 >= _MOST_UNANSWERED:
-                    said = f"{unanswered + 1} tries got no answer, and each may have arrived"
-                    return Undelivered("held", f"{said}: {error}")
-                self._unanswered[send.key] = unanswered + 1
-            return _meaning(error)
+            return self._failures.meaning(send, error)
+        self._failures.forget(send)
         if not isinstance(sent, dict) or type(sent.get("message_id")) is not int:
             return Undelivered("unknown", "Telegram said ok, but gave no message id")
         chat_id, _ = addresses.parse(send.address.conversation)
@@ -85,7 +99,7 @@ class Sender:
                     "sendMessage", {**target, "text": text, "entities": entities}
                 )
             except ApiError as error:
-                if not _blames_content(error):
+                if not blames_content(error):
                     raise
         return await self._api.call("sendMessage", {**target, "text": parts.plain(text, entities)})
 
@@ -97,12 +111,12 @@ class Sender:
             try:
                 return await self._api.call("sendPhoto", params, ("photo", file))
             except ApiError as error:  # an odd shape or format is still welcome as a document
-                if not _blames_content(error):
+                if not blames_content(error):
                     raise
         return await self._api.call("sendDocument", params, ("document", file))
 
 
-def _blames_content(error: ApiError) -> bool:
+def blames_content(error: ApiError) -> bool:
     """A 400 certainly sent nothing, so trying a plainer form cannot make a duplicate."""
     moved = "migrate_to_chat_id" in error.parameters
     return error.status == 400 and not moved and not error.mentions(*_NOT_THE_CONTENT)

@@ -51,7 +51,7 @@ def _unusable(update: dict[str, Any], bot: Bot, verdict: Verdict) -> Inbound:
     return Inbound(
         address=Address(bot.channel, conversation, conversation),
         text=raw[: limits.TEXT_CHARS],
-        key=f"{bot.id}:update:{_fingerprint(raw)}",
+        key=f"{bot.id}:update:{fingerprint(raw)}",
         origin="bot",
         verdict=verdict,
     )
@@ -75,7 +75,7 @@ def _read_message(message: dict[str, Any], bot: Bot, *, edited: bool) -> Inbound
         text=_without_our_name(text, bot),
         # Not update_id: it restarts at random after a quiet week. An edit is a new message, but
         # only if it changed what was said: Telegram also reports a link's preview as one.
-        key=f"{bot.id}:{chat_id}:{message_id}:{_fingerprint(_content(message, text))}",
+        key=f"{bot.id}:{chat_id}:{message_id}:{fingerprint(_content(message, text))}",
         origin="bot" if sender.get("is_bot") or _may_be_automatic(message) else "person",
         sender=str(_number(sender["id"])),
         envelope=Envelope(_name(name), direct, storable(quoted), "" if direct else str(message_id)),
@@ -180,5 +180,5 @@ def _name(text: str) -> str:
     return re.sub("[\x00-\x1f\x7f]", " ", storable(text))[: limits.NAME_CHARS].strip()
 
 
-def _fingerprint(text: str) -> str:
+def fingerprint(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:16]

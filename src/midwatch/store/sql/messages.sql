@@ -9,7 +9,7 @@ m.attempts, m.failures, m.crashes, m.told, m.fence, m.fresh_at, m.head_at, m.due
 (SELECT s.session FROM sessions s WHERE s.conversation = m.conversation);
 
 -- name: line
-SELECT seq FROM messages WHERE conversation = :conversation AND state = 'queued';
+SELECT seq FROM messages WHERE conversation = :conversation AND state = 'queued' AND lane <> 'relay';
 
 -- name: insert_message
 INSERT INTO messages (
@@ -20,7 +20,7 @@ INSERT INTO messages (
     :seq, :id, :channel, :conversation, :chat, :dedupe_key, :origin, :sender, :lane, :album,
     :merged_into, :digest, :now, :state, :reason, :revision, :fresh_at, :due_at, :closed_at,
     :envelope, :text,
-    CASE WHEN :state = 'queued' AND NOT EXISTS (
+    CASE WHEN :state = 'queued' AND :lane <> 'relay' AND NOT EXISTS (
         SELECT 1 FROM messages WHERE conversation = :conversation AND head_at IS NOT NULL
     ) THEN :now END
 );
@@ -47,7 +47,7 @@ SELECT {message_row} FROM messages m WHERE m.id IN (:ids);
 
 -- name: rows_running
 SELECT {message_row} FROM messages m
-WHERE m.state = 'running' AND m.closed_at IS NULL AND m.fence > :after_fence;
+WHERE m.state = 'running' AND m.closed_at IS NULL AND m.fence > :after_fence AND m.lane <> 'relay';
 
 -- name: rows_in_line
 SELECT {message_row} FROM messages m WHERE m.seq IN ({line})

@@ -25,7 +25,7 @@ class Home(Site):
     async def __aexit__(self, *_):
         await self.store.stop()
         await self.close()
-        assert not files.in_use
+        assert self.folder not in {file.parent for file in files.in_use}
 
     async def look(self, *, once=False):
         """What is found apart from its not running."""

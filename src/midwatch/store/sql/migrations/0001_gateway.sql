@@ -46,7 +46,7 @@ CREATE TABLE messages (
     envelope     TEXT NOT NULL,
     text         TEXT NOT NULL,
     CHECK ((state = 'running') = (fence IS NOT NULL)),
-    CHECK (state <> 'running' OR head_at IS NOT NULL),
+    CHECK (state <> 'running' OR head_at IS NOT NULL OR lane = 'relay'),  -- which has no lines
     CHECK (head_at IS NULL OR state = 'queued' OR state = 'running'),
     CHECK ((state = 'merged') = (merged_into IS NOT NULL)),
     CHECK ((closed_at IS NULL) = (

@@ -19,7 +19,9 @@ class Account(Struct, array_like=True, gc=False):
     """Kept until its message has an outcome that is in order."""
 
     conversation: str  # or a claim's name
-    state: str  # a message's; or "gone", or "claimed" for a claim that no check covers
+    # A message's; or "gone"; or "handed" to an agent that may ignore it on purpose; or "claimed",
+    # for a claim that no check covers.
+    state: str
     since: int
     moved: int  # when it came to its state
     reason: str | None = None
@@ -52,12 +54,14 @@ class Progress(Struct):
     starts: list[int] = []  # those that followed no orderly stop
     stopped: bool = False
     channels: list[str] = []
+    relayed: bool = False
 
 
 class _Detail(Struct, gc=False):
     new: bool = False
     conversation: str = ""
     by: str = ""
+    owed: bool | None = None  # only a relay's hand-over has it
     send: int = 0
     text: str | None = None  # only a send's first entry has it
     notice: bool = False
@@ -96,14 +100,15 @@ def enter(
     elif kind == "message":
         if entry.message not in accounts:
             accounts[entry.message] = Account("", state, entry.at, entry.at)
-        _move(accounts[entry.message], state, entry, detail)
+        _move(accounts[entry.message], "handed" if detail.owed is False else state, entry, detail)
+        progress.relayed |= detail.owed is not None
     elif kind == "send" and entry.message in accounts and not detail.notice:
         _send(accounts[entry.message], state, entry, detail)
 
 
 def _move(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
     account.state, account.moved, account.shown_at = state, entry.at, 0
-    if state != "running":
+    if state != "running" or detail.owed:
         account.reason = entry.note
     if detail.by == "operator":  # a retry gets the whole time again
         account.since = entry.at

@@ -120,6 +120,11 @@ class Audit:
         for channel in progress.channels or [LOCAL]:
             receipt = "the stored reply" if channel == LOCAL else "the platform's receipt"
             coverage[channel] = f"each stored message, to its outcome and {receipt}"
+        if progress.relayed:
+            coverage["relay"] = (
+                "received and handed over are recorded. That an answer followed is inferred, and "
+                "is expected only in chats that the agent is known to serve"
+            )
         if follower.skipped:
             coverage["journal"] = (
                 f"its first {follower.skipped:,} entries were not verified; of the messages in "

@@ -1,0 +1,1 @@
+"""Speaks Telegram's Bot API to an unchanged agent, with the store between the two."""
