@@ -10,6 +10,7 @@ from midwatch.cli import (
     chat,
     check,
     drill,
+    init,
     journal,
     messages,
     roles,
@@ -30,7 +31,7 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for command in (check.check, running.init, running.up, running.gateway, chat.chat, status.status):
+for command in (check.check, init.init, running.up, running.gateway, chat.chat, status.status):
     app.command(command)
 app.command(messages.app)
 app.command(journal.app)

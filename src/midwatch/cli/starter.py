@@ -3,9 +3,23 @@
 import json
 import os
 import re
+import shlex
+import sys
 from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter
+
+from midwatch.cli.output import DEFAULT_CONFIG, WITNESS_CONFIG
 from midwatch.core.errors import ConfigError
+
+Agent = Annotated[
+    str | None,
+    Parameter(
+        help="echo, hermes, openclaw, an OpenAI-compatible URL, module:function, or a command."
+    ),
+]
+Model = Annotated[str | None, Parameter(help="The model's name, when the agent is a URL.")]
 
 _TEMPLATE = """\
 # Midwatch gateway. Paths are relative to this file, and ${{NAME}} reads the environment.
@@ -72,3 +86,18 @@ def create(path: Path, text: str, mode: int = 0o666) -> None:
         raise ConfigError(f"{path} already exists. Edit it, or name another with -c.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def witness_beside(config: Path) -> Path:
+    own = config.name == DEFAULT_CONFIG.name
+    return config.with_name(WITNESS_CONFIG.name if own else f"{config.stem}-witness.toml")
+
+
+def command(name: str, config: Path) -> str:
+    """As the user can type it, which with an environment that is not activated needs its path."""
+    import shutil
+
+    program = sys.argv[0] if not shutil.which("midwatch") else "midwatch"
+    words = [sys.executable, "-m", "midwatch"] if program.endswith("__main__.py") else [program]
+    usual = config in (DEFAULT_CONFIG, WITNESS_CONFIG)
+    return shlex.join([*words, *shlex.split(name), *([] if usual else ["-c", str(config)])])

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from midwatch.cli.output import say
-from midwatch.cli.starter import create
+from midwatch.cli.starter import create, witness_beside
 from midwatch.core.errors import ConfigError
+from midwatch.core.toml import read_toml
 from midwatch.core.work import Delivered
+from midwatch.homes.documents import dig
+from midwatch.server.config import outline
 from midwatch.server.sockets import Endpoint
 from midwatch.server.witness.config import heartbeat_url
 from midwatch.witness import discovery, heartbeat
@@ -33,6 +36,51 @@ _NO_RECIPIENT = """
 # url = "ntfys://ntfy.sh/a-long-secret-topic"    # any Apprise URL
 """
 _TEST_TEXT = "This is how the Midwatch witness will reach you when something is wrong."
+_WHOM = (
+    "Where should the witness page you? Give an Apprise URL, such as ntfys://ntfy.sh/TOPIC, or\n"
+    "telegram://BOT_TOKEN/CHAT_ID. With none, it runs as a trial and tells nobody.\n> "
+)
+_WHO_WATCHES = (
+    "Who notices if the witness itself stops? Give a URL for it to call each minute, from a\n"
+    "service such as Healthchecks that alerts you when the calls end. You may leave this empty.\n> "
+)
+_BEHIND_RELAY = (
+    'answer_within = "30m"        # the relay itself holds an unanswered message sooner\n'
+)
+
+
+def other_homes() -> list[discovery.Home]:
+    return [home for home in discovery.usual() if home.kind != "midwatch"]
+
+
+def write_beside(
+    config: Path, homes: list[discovery.Home], recipient: str | None, beat: str | None
+) -> None:
+    """For the gateway of that config, and for those homes."""
+    gateway, path = outline(config), witness_beside(config)
+    state, folder = gateway.state, config.absolute().parent
+    state = state.relative_to(folder) if state.is_relative_to(folder) else state
+    relay = dig(read_toml(config), "agent", "kind") == "relay"
+    write(path, [discovery.Home("midwatch", state), *homes], gateway.listen, recipient, beat, relay)
+    say(f"Wrote {path}." + ("" if recipient else " It names no recipient yet, so nobody is paged."))
+
+
+def lacks(path: Path, home: discovery.Home, recipient: str | None, beat: str | None) -> list[str]:
+    """What a config that was there already does not have."""
+    values = read_toml(path)
+
+    def has(tables: str, key: str, value: str) -> bool:
+        found = values.get(tables)
+        return isinstance(found, list) and any(dig(table, key) == value for table in found)
+
+    present = {
+        f'a check of kind "{home.kind}"': has("checks", "kind", home.kind),
+        'a check of kind "midwatch"': has("checks", "kind", "midwatch"),
+        "your --recipient": not recipient or has("recipients", "url", recipient.strip()),
+        "your --heartbeat": not beat or values.get("heartbeat") == beat.strip(),
+    }
+    missing = [what for what, is_there in present.items() if not is_there]
+    return [f"{path} was left as it is, and lacks {what}: add it there." for what in missing]
 
 
 def write(
@@ -41,6 +89,7 @@ def write(
     beside: Endpoint | None,
     recipient: str | None = None,
     beat: str | None = None,
+    relay: bool = False,
 ) -> None:
     """It holds secrets, so only its owner may read it."""
     text = _HEAD.format(port=_port(beside)) + ("" if recipient else _TRIAL)
@@ -50,6 +99,7 @@ def write(
         text += "".join(
             f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items()
         )
+        text += _BEHIND_RELAY if relay and table["kind"] == "midwatch" else ""
     if recipient:
         text += f'\n[[recipients]]\nname = "on-call"\nurl = {_quoted(recipient)}\n'
     create(path, text + ("" if recipient else _NO_RECIPIENT), mode=0o600)
@@ -69,13 +119,20 @@ def _port(gateway: Endpoint | None) -> int:
     return port
 
 
+def ask_both(
+    recipient: str | None, beat: str | None, may_ask: bool = True
+) -> tuple[str | None, str | None]:
+    recipient = ask(_WHOM if may_ask else "", recipient, send_test_page)
+    return recipient, ask(_WHO_WATCHES if may_ask else "", beat, send_heartbeat)
+
+
 def ask(question: str, given: str | None, test: Callable[[str], str | None]) -> str | None:
     """An answer that has passed `test`, which gives the error if there is one."""
     if given is not None:
         if error := test(given.strip()):
             raise ConfigError(f"{error}. Nothing was written.")
         return given.strip()
-    while sys.stdin.isatty() and sys.stdout.isatty():
+    while question and sys.stdin.isatty() and sys.stdout.isatty():
         try:
             answer = input(question).strip()
         except EOFError:

@@ -1,0 +1,80 @@
+"""`init`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from midwatch.cli import starter
+from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, say
+from midwatch.cli.starter import Agent, Model
+from midwatch.core.errors import ConfigError
+
+Flag = Annotated[bool, Parameter(negative=())]
+
+
+def init(
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    agent: Agent = None,
+    model: Model = None,
+    recipient: str | None = None,
+    heartbeat: str | None = None,
+    for_: Annotated[Literal["hermes", "openclaw"] | None, Parameter(name="--for")] = None,
+    home: Path | None = None,
+    apply: Flag = False,
+    undo: Flag = False,
+    json: Json = False,
+) -> int:
+    """Write starter configs for the gateway and the witness. No file is ever overwritten.
+
+    Parameters
+    ----------
+    recipient
+        The URL at which to page you. It is sent a test page. In a terminal you are asked.
+    heartbeat
+        The URL of an outside service that alerts you if the witness stops.
+    for_
+        Put the relay in front of this agent, which keeps its own Telegram bot.
+    home
+        With --for: the agent's home, if it is not the usual one.
+    apply
+        With --for: change the agent's config too, keeping a copy.
+    undo
+        With --for: put the agent's config back.
+    """
+    if not for_:
+        if home or apply or undo or json:
+            raise ConfigError("--home, --apply, --undo and --json need --for hermes or openclaw")
+        _starters(config, agent, model, recipient, heartbeat)
+        return 0
+    if agent or model:
+        raise ConfigError("--for keeps the agent as it is, so it takes no --agent or --model")
+    if undo and apply:
+        raise ConfigError("give either --apply or --undo")
+    from midwatch.cli import attach, detach
+
+    if undo:
+        return detach.run(config, for_, home, json=json)
+    return attach.run(attach.Request(config, for_, home, recipient, heartbeat, apply, json))
+
+
+def _starters(
+    config: Path, agent: str | None, model: str | None, recipient: str | None, heartbeat: str | None
+) -> None:
+    from midwatch.cli import witness_starter as first
+
+    table, witness = starter.agent_table(agent or "echo", model), starter.witness_beside(config)
+    about_witness = recipient or heartbeat
+    for path, wanted in ((config, agent or not about_witness), (witness, about_witness)):
+        if wanted and path.exists():
+            more = "" if witness.exists() else " To add only a witness, give --recipient."
+            raise ConfigError(f"{path} already exists. Edit it, or name another with -c.{more}")
+    if not witness.exists():
+        recipient, heartbeat = first.ask_both(recipient, heartbeat)
+    if not config.exists():
+        starter.write(config, table)
+        say(f"Wrote {config}.")
+    if not witness.exists():
+        first.write_beside(config, first.other_homes(), recipient, heartbeat)
+    say(f"Run both with: {starter.command('up', config)}")
