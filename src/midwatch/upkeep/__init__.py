@@ -1,0 +1,1 @@
+"""Cleanup, backups, upgrades and repairs, each with a record written first and a way back."""
