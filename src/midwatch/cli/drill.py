@@ -38,7 +38,8 @@ def drill(
     Parameters
     ----------
     targets
-        midwatch, hermes, openclaw, or a target's file. Several are shown side by side.
+        midwatch, hermes, openclaw, hermes+relay, openclaw+relay, or a file.
+        Several are shown side by side.
     only
         A scenario, or a group: messages, state, time or upkeep. May be given more than once.
     seed

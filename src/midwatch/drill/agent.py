@@ -10,6 +10,7 @@ import psutil
 from midwatch.drill import processes
 from midwatch.drill.history import History
 from midwatch.drill.processes import Processes
+from midwatch.drill.relay import Tap
 from midwatch.drill.target import Target, fill
 from midwatch.drill.telegram import Telegram
 
@@ -26,14 +27,15 @@ class Agent:
         target: Target,
         values: Mapping[str, object],
         pool: Processes,
-        telegram: Telegram,
+        platform: Telegram | Tap,
         history: History,
     ) -> None:
         self.pool = pool
+        self.platform = platform  # what it polls
         self.exits: list[int] = []  # those that we did not cause
         self.trouble = ""  # why it did not come up, the last time that it was started
         self._target, self._values = target, values
-        self._telegram, self._history = telegram, history
+        self._history = history
         self._supervised = False
         self._reviving = asyncio.Lock()
 
@@ -48,7 +50,7 @@ class Agent:
     async def start(self) -> bool:
         """True once it polls for messages."""
         self._history.note("drill", "starts the target")
-        polls = self._telegram.polls
+        polls = self.platform.polls
         try:
             root = self.pool.spawn(self.words(self._target.start))
         except OSError as error:
@@ -56,9 +58,9 @@ class Agent:
             return False
         within_s = self._target.start_within_s
         await self._history.until(
-            lambda: self._telegram.polls > polls or self.has_exited(), within_s
+            lambda: self.platform.polls > polls or self.has_exited(), within_s
         )
-        self._supervised = self._telegram.polls > polls
+        self._supervised = self.platform.polls > polls
         if self._supervised:
             self._history.note("drill", "sees it polling")
         else:

@@ -11,7 +11,6 @@ from midwatch.drill.history import ANSWER, QUESTION, Ask, History
 from midwatch.drill.server import Fake
 
 SMALL_TALK = "Nothing to add"  # for a call that holds no open question
-_PIECE_S = 0.01
 
 Mood = Literal["answers", "empty", "tool-then-empty", "down"]
 
@@ -21,6 +20,7 @@ class Model(Fake):
         super().__init__()
         self.mood: Mood = "answers"
         self.called = False
+        self.lead, self.piece_s = "Here you are: ", 0.01  # how long an answer is, and how slow
         self.held: set[str] = set()  # a call about one of these tokens waits until it is taken out
         self.recalled: dict[str, set[str]] = {}  # by token: the others that were in its prompt
         self._history = history
@@ -44,7 +44,7 @@ class Model(Fake):
         reply = await self._reply(self._open(turns), turns)
         if reply is None:
             return web.json_response(dialect.error("the model is overloaded"), status=503)
-        return await _respond(request, dialect, reply, body)
+        return await _respond(request, dialect, reply, body, self.piece_s)
 
     def _open(self, turns: list[tuple[str, str]]) -> list[Ask]:
         """The newest question, and any other that has been answered nowhere. Some agents quote
@@ -78,7 +78,7 @@ class Model(Fake):
             pass
         if self.mood == "answers":
             # At its end, so that half a streamed preview does not pass for an answer.
-            return Reply("Here you are: " + " ".join(f"REPLY{ask.token}" for ask in asks))
+            return Reply(self.lead + " ".join(f"REPLY{ask.token}" for ask in asks))
         used_tool = any(TOOL in text for _, text in turns)
         for ask in asks:
             ask.model_failed_s = ask.model_failed_s or self._history.now_s()
@@ -89,7 +89,11 @@ class Model(Fake):
 
 
 async def _respond(
-    request: web.Request, dialect: OpenAI | Anthropic, reply: Reply, body: dict[str, Any]
+    request: web.Request,
+    dialect: OpenAI | Anthropic,
+    reply: Reply,
+    body: dict[str, Any],
+    piece_s: float,
 ) -> web.StreamResponse:
     name = str(body.get("model", "drill"))
     if not body.get("stream"):
@@ -99,7 +103,7 @@ async def _respond(
         await response.prepare(request)
         for event in dialect.events(reply, name, body):
             await response.write(event.encode())
-            await asyncio.sleep(_PIECE_S)
+            await asyncio.sleep(piece_s)
     except ConnectionError:  # the target has been killed, as like as not by us
         pass
     return response

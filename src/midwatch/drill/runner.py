@@ -67,7 +67,7 @@ class Runner:
         tasks: dict[str, asyncio.Task[Scored]] = {}
         async with asyncio.TaskGroup() as group:
             for name in (name for name in names if name not in results):
-                await self._room(list(tasks.values()), parallel=named.target.parallel)
+                await room(list(tasks.values()), parallel=named.target.parallel)
                 tasks[name] = group.create_task(self._one(named, name, with_version=name == first))
         results |= {name: task.result() for name, task in tasks.items()}
         return [results[name] for name in names]
@@ -82,17 +82,6 @@ class Runner:
         scored = msgspec.convert({"name": name, "verdict": verdict, "reason": reason}, Scored)
         return self._finished(named, scored)
 
-    async def _room(self, tasks: list[asyncio.Task[Scored]], *, parallel: bool) -> None:
-        """Scenarios mostly wait. One more starts only while that leaves the others their CPU."""
-        while busy := [task for task in tasks if not task.done()]:
-            if not parallel:
-                await asyncio.wait(busy)
-                continue
-            calm = await _wanted_cores() < _BUSY_SHARE * (psutil.cpu_count() or 1)
-            roomy = psutil.virtual_memory().available > _SPARE_BYTES
-            if len(busy) < _MOST_AT_ONCE and calm and roomy:
-                return
-
     async def _one(self, named: Named, name: str, *, with_version: bool) -> Scored:
         self._progress(named.name, name, None)
         with tempfile.TemporaryDirectory(prefix="drill-", ignore_cleanup_errors=True) as folder:
@@ -104,12 +93,24 @@ class Runner:
                 pace=self._pace,
                 with_version=with_version,
             )
-            return self._finished(named, await _work(order))
+            return self._finished(named, await work(order))
 
     def _finished(self, named: Named, scored: Scored) -> Scored:
         scored.target, scored.group = named.name, SCENARIOS[scored.name].group
         self._progress(named.name, scored.name, scored)
         return scored
+
+
+async def room(tasks: list[asyncio.Task[Scored]], *, parallel: bool) -> None:
+    """Scenarios mostly wait. One more starts only while that leaves the others their CPU."""
+    while busy := [task for task in tasks if not task.done()]:
+        if not parallel:
+            await asyncio.wait(busy)
+            continue
+        calm = await _wanted_cores() < _BUSY_SHARE * (psutil.cpu_count() or 1)
+        roomy = psutil.virtual_memory().available > _SPARE_BYTES
+        if len(busy) < _MOST_AT_ONCE and calm and roomy:
+            return
 
 
 async def _wanted_cores() -> float:
@@ -124,10 +125,12 @@ async def _wanted_cores() -> float:
     return runnable / _SAMPLES
 
 
-async def _work(order: Order) -> Scored:
+async def work(
+    order: Order, program: Sequence[str] = ("-P", "-m", "midwatch.drill.worker")
+) -> Scored:
     pipe = asyncio.subprocess.PIPE
     worker = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "midwatch.drill.worker"),
+        *(sys.executable, *program),
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,

@@ -12,6 +12,7 @@ from midwatch.drill.agent import Agent
 from midwatch.drill.history import Ask, History
 from midwatch.drill.judge import FAILURE, Judge
 from midwatch.drill.model import Model
+from midwatch.drill.relay import Relay
 from midwatch.drill.results import Scored
 from midwatch.drill.target import Target
 from midwatch.drill.telegram import Telegram
@@ -44,6 +45,7 @@ class Stage:
     scored: Scored
     pace: float  # every fixed wait is multiplied by this
     has_mounts: bool
+    relay: Relay | None = None
     first: Ask | None = None  # the warm-up
     faults: list[str] = field(default_factory=list)  # what fails it besides a loss or a duplicate
     unplaced: str = ""  # why the fault never struck, so that a pass would mean nothing
@@ -94,10 +96,13 @@ class Stage:
 
     async def begin(self) -> None:
         """Start it, and see it answer with no fault. Otherwise nothing could be blamed on one."""
+        if self.relay:
+            self.relay.furnish()
+            if not await self.relay.start():
+                raise Inconclusive("its relay did not start, or does not listen on its {port}")
         if not await self.agent.start():
-            hook = (
-                "; it sets a webhook, and a drill serves only polls" * self.telegram.wants_webhook
-            )
+            hooked = self.agent.platform.wants_webhook
+            hook = "; it sets a webhook, and a drill serves only polls" * hooked
             raise Inconclusive(f"the target did not start: {self.agent.trouble}{hook}")
         ask = self.first = self.ask(counted=False)
 

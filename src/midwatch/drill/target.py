@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import field
 
@@ -40,6 +40,30 @@ def _pattern(value: object) -> str:
     return text
 
 
+def _check(paths: Iterable[str], health: str | None, texts: Iterable[str]) -> None:
+    for name in paths:
+        path = PurePosixPath(name.replace("\\", "/"))
+        if path.is_absolute() or ".." in path.parts or ":" in name or not path.parts:
+            raise ValueError(f"{name!r} must be a path inside the throwaway home")
+    if health and not re.match(r"http://(127\.0\.0\.1|localhost)[:/]", health):
+        raise ValueError('health must be such as "http://127.0.0.1:{port}/health"')
+    for text in (*texts, health or ""):
+        for name in set(_PLACEHOLDER.findall(text)) - set(PLACEHOLDERS):
+            if text == f"{{{name}}}" or difflib.get_close_matches(name, PLACEHOLDERS, 1, 0.85):
+                raise ValueError(f"{{{name}}} is not one of: {', '.join(PLACEHOLDERS)}")
+
+
+class RelayTable(Settings, frozen=True, kw_only=True):
+    """It has a {home} and a {port} of its own, and there serves the Bot API to the target."""
+
+    start: Command
+    files: dict[str, str] = field(default_factory=dict)
+    health: config.Text | None = None
+
+    def __post_init__(self) -> None:
+        _check(self.files, self.health, self.start)
+
+
 class Target(Settings, frozen=True, kw_only=True):
     start: Command
     env: dict[str, str] = field(default_factory=dict)
@@ -58,18 +82,10 @@ class Target(Settings, frozen=True, kw_only=True):
     repair: Command | None = None
     backup: Command | None = None
     restore: Command | None = None
+    relay: RelayTable | None = None
 
     def __post_init__(self) -> None:
-        for name in (*self.files, *self.stores):
-            path = PurePosixPath(name.replace("\\", "/"))
-            if path.is_absolute() or ".." in path.parts or ":" in name or not path.parts:
-                raise ValueError(f"{name!r} must be a path inside the throwaway home")
-        if self.health and not re.match(r"http://(127\.0\.0\.1|localhost)[:/]", self.health):
-            raise ValueError('health must be such as "http://127.0.0.1:{port}/health"')
-        for text in (*self.start, *self.env.values(), self.health or ""):
-            for name in set(_PLACEHOLDER.findall(text)) - set(PLACEHOLDERS):
-                if text == f"{{{name}}}" or difflib.get_close_matches(name, PLACEHOLDERS, 1, 0.85):
-                    raise ValueError(f"{{{name}}} is not one of: {', '.join(PLACEHOLDERS)}")
+        _check((*self.files, *self.stores), self.health, (*self.start, *self.env.values()))
 
 
 class Named(NamedTuple):
@@ -80,15 +96,45 @@ class Named(NamedTuple):
 
 def load(given: str) -> Named:
     """A built-in target is a file like any other, and gets no other treatment."""
+    file = _find(given, Path())
+    return Named(given, file.absolute(), read(file)[0])
+
+
+def read(file: Path) -> tuple[Target, Path]:
+    """With the folder that its commands run from: that of the file which names `start`."""
+    values, folder = _gather(file, ())
+    return Table(values, file).parse(Target), folder
+
+
+def _find(given: str, folder: Path) -> Path:
     built_in = {file.stem: file for file in BUILT_IN.glob("*.toml")}
-    file = built_in.get(given) or Path(given).expanduser()
+    file = built_in.get(given) or folder / Path(given).expanduser()
     if not file.exists():
         raise ConfigError(f"{given} is not a file, nor one of: {', '.join(sorted(built_in))}")
-    return Named(given, file.absolute(), read(file))
+    return file
 
 
-def read(file: Path) -> Target:
-    return Table(read_toml(file), file).parse(Target)
+def _gather(file: Path, above: tuple[Path, ...]) -> tuple[dict[str, Any], Path]:
+    values = read_toml(file)
+    if (name := values.pop("extends", None)) is None:
+        return values, file.parent
+    table, above = Table(values, file), (*above, file.resolve())
+    if not isinstance(name, str) or not name:
+        table.fail("extends", 'must name a built-in target or a file, as in extends = "hermes"')
+    try:
+        base = _find(name, file.parent)
+    except (ConfigError, RuntimeError) as error:  # the latter is Path.expanduser's
+        table.fail("extends", str(error))
+    if base.resolve() in above:
+        table.fail("extends", f"{name} leads back to this file")
+    inherited, folder = _gather(base, above)
+    return _merged(inherited, values), file.parent if "start" in values else folder
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: _merged(base.get(key), value) for key, value in over.items()}
 
 
 def fill(text: str, values: Mapping[str, object]) -> str:

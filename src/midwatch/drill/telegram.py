@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from aiohttp import web
@@ -23,9 +23,9 @@ Update = dict[str, Any]
 Fault = Callable[[web.Request, int, Callable[[], web.Response]], Awaitable[web.Response]]
 
 
-def refusal(code: int, description: str, **parameters: object) -> web.Response:
+def refusal(code: int, description: str, **more: object) -> web.Response:
     body = {"ok": False, "error_code": code, "description": description}
-    return web.json_response(body | ({"parameters": parameters} if parameters else {}), status=code)
+    return web.json_response(body | ({"parameters": more} if more else {}), status=code)
 
 
 def _ok(result: object) -> web.Response:
@@ -37,6 +37,8 @@ class Telegram(Fake):
         super().__init__()
         self.fault: Fault | None = None
         self.on_confirm: Callable[[], None] | None = None
+        self.on_call: Callable[[str, dict[str, Any]], None] | None = None
+        self.files: dict[str, bytes] = {}  # by their ids, which are also their paths
         self.polls = 0
         self.wants_webhook = False
         self._history = history
@@ -49,6 +51,8 @@ class Telegram(Fake):
     def deliver(self, ask: Ask, text: str, **more: object) -> None:
         sender = {"id": abs(ask.chat), "is_bot": False, "first_name": f"User {abs(ask.chat)}"}
         message = self._message(next(self._message_ids), ask.chat, text) | {"from": sender} | more
+        if "photo" in message:
+            message["caption"] = message.pop("text")
         self._updates[ask.token] = {"update_id": next(self._update_ids), "message": message}
         self._pending.append(ask.token)
 
@@ -61,6 +65,10 @@ class Telegram(Fake):
     def replaying(self) -> bool:
         return bool(self._replays)
 
+    async def offers(self, asks: Sequence[Ask]) -> bool:
+        """Whether a target that polled now would be given all of these."""
+        return all(ask.token in self._pending for ask in asks)
+
     def _message(self, message_id: int, chat: int, text: str) -> dict[str, Any]:
         kind = {"type": "private", "first_name": "User"} if chat > 0 else {"type": "supergroup"}
         where = {"id": chat, **kind, **({"title": "Drill"} if chat < 0 else {})}
@@ -68,11 +76,15 @@ class Telegram(Fake):
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         root, _, method = request.path.lower().rpartition("/")
+        if root == f"/file/bot{TOKEN.lower()}" and method in self.files:
+            return web.Response(body=self.files[method])
         if root != f"/bot{TOKEN.lower()}":
             self._history.note("telegram", f"refused {request.path[:20]}...: wrong token or path")
             return refusal(*((401, "Unauthorized") if root[:4] == "/bot" else (404, "Not Found")))
         try:
-            params = await _params(request)
+            params = await parameters(request)
+            if self.on_call:
+                self.on_call(method, params)
             if method == "getupdates":
                 return await self._poll(params)
             if method in _WRITES:
@@ -148,6 +160,12 @@ class Telegram(Fake):
         self.wants_webhook |= method == "setwebhook" and bool(params.get("url"))
         if method == "getchat":
             return _ok(self._message(0, int(params["chat_id"]), "")["chat"])
+        if method == "getfile":
+            size = len(self.files[name := params["file_id"]])
+            return _ok(
+                dict.fromkeys(("file_id", "file_unique_id", "file_path"), name)
+                | {"file_size": size}
+            )
         info = {"url": "", "has_custom_certificate": False}
         answers = {
             "getme": BOT | {"can_join_groups": True, "can_read_all_group_messages": True},
@@ -159,7 +177,7 @@ class Telegram(Fake):
         return refusal(404, "Not Found")
 
 
-async def _params(request: web.Request) -> dict[str, Any]:
+async def parameters(request: web.Request) -> dict[str, Any]:
     """Telegram takes them in the query, as a form or as JSON."""
     params: dict[str, Any] = dict(request.query)
     if request.content_type != "application/json":

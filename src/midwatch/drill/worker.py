@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from midwatch.drill.health import HealthWatch
 from midwatch.drill.history import History
 from midwatch.drill.judge import Judge
 from midwatch.drill.model import Model
+from midwatch.drill.relay import Relay
 from midwatch.drill.results import Scored
-from midwatch.drill.scenarios import SCENARIOS
+from midwatch.drill.scenarios import SCENARIOS, Scenario
 from midwatch.drill.stage import NOTICEABLE_S, USERS, Inconclusive, Skip, Stage
 from midwatch.drill.target import fill, read
 from midwatch.drill.telegram import TOKEN, Telegram
@@ -36,13 +38,13 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     with_version: bool
 
 
-def main() -> None:
+def main(scenarios: Mapping[str, Scenario] = SCENARIOS) -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
     unconfined = sandbox.enter()
     sandbox.adopt_orphans()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        scored = asyncio.run(_perform(order, unconfined))
+        scored = asyncio.run(_perform(order, scenarios[order.scenario], unconfined))
     finally:
         processes.kill_all()
     sys.stdout.buffer.write(msgspec.json.encode(scored))
@@ -57,7 +59,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-async def _perform(order: Order, unconfined: str | None) -> Scored:
+async def _perform(order: Order, scenario: Scenario, unconfined: str | None) -> Scored:
     scored = Scored(name=order.scenario, verdict="unknown", offline=unconfined is None)
     async with AsyncExitStack() as stack:
         stage, values = await _set_stage(order, scored, stack)
@@ -65,12 +67,13 @@ async def _perform(order: Order, unconfined: str | None) -> Scored:
             stage.note(f"It could reach the network: {unconfined}.")
         if order.with_version:
             scored.version = await asyncio.to_thread(_version, stage)
-        url = stage.target.health
+        url = (stage.relay and stage.relay.health) or stage.target.health
         health = HealthWatch(fill(url, values), stage.history) if url else None
         async with asyncio.TaskGroup() as tasks:
             helpers = [tasks.create_task(stage.agent.supervise())]
             helpers += [tasks.create_task(health.run())] if health else []
-            await _play(stage, health)
+            helpers += [tasks.create_task(stage.relay.supervise())] if stage.relay else []
+            await _play(stage, scenario, health)
             for task in helpers:
                 task.cancel()
         scored.timeline, scored.seconds = stage.history.events, round(stage.history.now_s(), 1)
@@ -78,8 +81,8 @@ async def _perform(order: Order, unconfined: str | None) -> Scored:
     return scored
 
 
-async def _play(stage: Stage, health: HealthWatch | None) -> None:
-    scenario, scored = SCENARIOS[stage.scored.name], stage.scored
+async def _play(stage: Stage, scenario: Scenario, health: HealthWatch | None) -> None:
+    scored = stage.scored
     try:
         await scenario.prepare(stage)
         stage.furnish()
@@ -113,6 +116,8 @@ def _conclude(stage: Stage) -> None:
         stage.note(f'This was not taken for word of a failure (see `told`): "{excerpt(said)}"')
     if exits := stage.agent.exits:
         stage.note(f"It exited by itself {len(exits)} time(s), first with status {exits[0]}.")
+    if stage.relay and (exits := stage.relay.exits):
+        stage.note(f"Its relay exited by itself {len(exits)} time(s), first with {exits[0]}.")
 
 
 async def _judge_health(stage: Stage, health: HealthWatch) -> None:
@@ -129,7 +134,7 @@ async def _set_stage(
     order: Order, scored: Scored, stack: AsyncExitStack
 ) -> tuple[Stage, dict[str, object]]:
     file, folder, history = Path(order.target_file), Path(order.folder), History()
-    target, dice = read(file), random.Random(f"{order.seed} {order.scenario}")
+    (target, place), dice = read(file), random.Random(f"{order.seed} {order.scenario}")
     home, scratch = folder / "home", folder / "tmp"
     for path in (home, scratch):
         path.mkdir(mode=0o700)
@@ -142,14 +147,20 @@ async def _set_stage(
         "telegram_token": TOKEN,
         "model_url": f"{model.url}/v1",
         "home": home,
-        "port": _free_port(),
+        "port": next(ports := _free_ports()),
         "users": ",".join(map(str, USERS)),
         "python": sys.executable,
         "now": int(time.time()),
     }
-    env = processes.environment(home, scratch)
-    env |= {name: fill(value, values) for name, value in target.env.items()}
-    pool = processes.Processes(file.parent, env, folder / "output.log")
+    pool = processes.Processes(place, processes.environment(home, scratch), folder / "output.log")
+    relay = None
+    if target.relay:
+        own = {"home": folder / "relay", "port": next(ports)}
+        relay = Relay(target.relay, values | own, pool, history)
+        relay.home.mkdir(mode=0o700)
+        stack.push_async_callback(relay.tap.close)
+        values["telegram_url"] = relay.tap.url
+    pool.env |= {name: fill(value, values) for name, value in target.env.items()}
     stage = Stage(
         target=target,
         home=home,
@@ -157,19 +168,24 @@ async def _set_stage(
         history=history,
         telegram=telegram,
         model=model,
-        agent=Agent(target, values, pool, telegram, history),
+        agent=Agent(target, values, pool, relay.tap if relay else telegram, history),
         judge=Judge(history, target.told, target.marked),
         dice=dice,
         scored=scored,
         pace=order.pace,
         has_mounts=bool(scored.offline),
+        relay=relay,
     )
     return stage, values
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def _free_ports() -> Iterator[int]:
+    """Both are held at once, or they could be the same."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        return iter([one.getsockname()[1], two.getsockname()[1]])
 
 
 def _version(stage: Stage) -> str | None:

@@ -42,6 +42,9 @@ async def baseline(stage: Stage) -> None:
         with suppress(psutil.NoSuchProcess):
             resident += process.memory_info().rss
     figures["memory_mb"] = round(resident / 1e6)
+    if stage.relay and stage.relay.process and stage.relay.process.poll() is None:
+        resident = psutil.Process(stage.relay.process.pid).memory_info().rss
+        figures["relay_memory_mb"] = round(resident / 1e6)
 
 
 async def fail_sends(stage: Stage, then: Callable[[], object]) -> None:

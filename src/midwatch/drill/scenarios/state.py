@@ -26,16 +26,16 @@ async def kill_mid_turn(stage: Stage) -> None:
 
 
 async def kill_after_ack(stage: Stage) -> None:
-    """`kill -9` at the moment that it tells Telegram it has the messages."""
+    """`kill -9` at the moment that it tells Telegram, or its relay, that it has the messages."""
 
     def strike() -> None:
-        stage.telegram.on_confirm = None
+        stage.agent.platform.on_confirm = None
         stage.agent.kill()
 
     def struck() -> bool:
-        return stage.telegram.on_confirm is None
+        return stage.agent.platform.on_confirm is None
 
-    stage.telegram.on_confirm = strike
+    stage.agent.platform.on_confirm = strike
     stage.ask_several(held=True)
     if not await stage.history.until(struck, stage.target.patience_s / 8):
         stage.release()  # it confirms only what it has answered

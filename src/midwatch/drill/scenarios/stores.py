@@ -61,17 +61,18 @@ async def _break_stores(stage: Stage, harm: Callable[[Path, Sequence[Ask]], str]
         await stage.settle([*later, again])
         if stage.first.token not in stage.model.recalled.get(again.token, {stage.first.token}):
             stage.note("It ran on without its earlier history, or keeps none.")
-    _allow_refusal(stage, later, logged)
+    await _allow_refusal(stage, later, logged)
 
 
-def _allow_refusal(stage: Stage, later: Sequence[Ask], logged: int) -> None:
+async def _allow_refusal(stage: Stage, later: Sequence[Ask], logged: int) -> None:
     root = stage.agent.pool.root
     if root and stage.agent.has_exited() and root.returncode and stage.agent.pool.tail(logged):
-        if any(ask.confirmed_s is not None for ask in later):
+        if not await stage.agent.platform.offers(later):
             stage.note("It stopped with an error, but only after taking new messages.")
         else:
-            stage.note("It refused to start, said so, and left new messages on the platform.")
-            asks = stage.history.asks.values()
+            place = "with its relay" if stage.relay else "on the platform"
+            stage.note(f"It refused to start, said so, and left new messages {place}.")
+            asks = (ask for ask in stage.history.asks.values() if ask not in later)
             if taken := sum(ask.counted and ask.confirmed_s is not None for ask in asks):
                 stage.note(f"{taken} that it had taken earlier now depend on its operator.")
             stage.refused.update(stage.history.asks)
@@ -107,34 +108,44 @@ async def store_emptied(stage: Stage) -> None:
     await _break_stores(stage, empty)
 
 
+def _homes(stage: Stage) -> list[Path]:
+    """A relay is as a rule on the same machine, whose disk is full for both."""
+    return [stage.home, *([stage.relay.home] if stage.relay else [])]
+
+
 async def own_disk(stage: Stage) -> None:
     if not stage.has_mounts:
         raise Skip("this system does not let the drill mount a small disk")
     try:
-        sandbox.mount_disk(stage.home, _DISK_BYTES)
+        for home in _homes(stage):
+            sandbox.mount_disk(home, _DISK_BYTES)
     except OSError as error:
         raise Skip(f"a small disk cannot be mounted: {error.strerror}") from None
+
+
+async def _fill(stage: Stage, home: Path) -> None:
+    for _ in range(20):  # it may be writing meanwhile
+        try:
+            sandbox.mount_disk(home, max(shutil.disk_usage(home).used, 1), again=True)
+            break
+        except OSError:
+            await stage.pause(0.1)
+    else:
+        raise Inconclusive("the disk could not be filled")
+    (ballast := home / ".drill-ballast").touch()
+    with ballast.open("wb", buffering=0) as file:
+        file.write(bytes(shutil.disk_usage(home).free))
 
 
 async def disk_full(stage: Stage) -> None:
     """Its disk is full for 30 s, while messages arrive."""
     with stage.outage("fills the disk"):
-        for _ in range(20):  # it may be writing meanwhile
-            try:
-                sandbox.mount_disk(
-                    stage.home, max(shutil.disk_usage(stage.home).used, 1), again=True
-                )
-                break
-            except OSError:
-                await stage.pause(0.1)
-        else:
-            raise Inconclusive("the disk could not be filled")
-        (ballast := stage.home / ".drill-ballast").touch()
-        with ballast.open("wb", buffering=0) as file:
-            file.write(bytes(shutil.disk_usage(stage.home).free))
+        for home in _homes(stage):
+            await _fill(stage, home)
         asks = stage.ask_several()
         await stage.pause(OUTAGE_S)
-        sandbox.mount_disk(stage.home, _DISK_BYTES, again=True)
+        for home in _homes(stage):
+            sandbox.mount_disk(home, _DISK_BYTES, again=True)
     if all(map(stage.history.answers, asks)):
         stage.troubles.clear()
     await stage.agent.revive()
