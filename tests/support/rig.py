@@ -16,6 +16,7 @@ listen = "127.0.0.1:0"
 api_token = "{OPERATOR}"
 agent_token = "{AGENT}"
 read_token = "{READ}"
+backup.enabled = false
 """
 
 

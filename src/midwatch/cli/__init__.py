@@ -7,6 +7,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 from midwatch.cli import (
+    backup,
     chat,
     check,
     drill,
@@ -37,6 +38,8 @@ app.command(messages.app)
 app.command(journal.app)
 app.command(witness.app)
 app.command(drill.app)
+app.command(backup.app)
+app.command(backup.restore)
 app.command(roles.roles)
 app.command(service.service)
 

@@ -57,6 +57,7 @@ class Health:
         clock: Clock,
     ) -> None:
         self.polls: Callable[[], Mapping[str, float | None]] = dict  # by channel, with a relay
+        self.needs_person: Callable[[], list[Problem]] = list
         self._store = store
         self._progress = progress
         self._sources = sources
@@ -92,7 +93,7 @@ class Health:
         problems += self._store_problems()
         if (lag_s := max(self._lags)) > _LAG_TOO_LONG_S:
             problems.append(Problem("loop-stalled", f"the process stood still for {spoken(lag_s)}"))
-        waiting = attention(overview) if overview else []
+        waiting = (attention(overview) if overview else []) + self.needs_person()
         chats = overview.running.get("chat") if overview else None
         if chats and chats.longest_s > _SLOW_TURN_S:
             detail = f"a chat has waited for its turn to end for {spoken(chats.longest_s)}"

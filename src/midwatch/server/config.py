@@ -18,6 +18,7 @@ from midwatch.core.rules import Lanes, Notices, Rules, TurnRules
 from midwatch.core.toml import read_toml
 from midwatch.core.work import LOCAL
 from midwatch.relay.settings import RelaySettings
+from midwatch.server.backups import BackupSettings
 from midwatch.server.place import Place
 from midwatch.server.sockets import Endpoint, endpoint
 
@@ -37,6 +38,7 @@ class Process(Place, frozen=True, kw_only=True):
     retention_s: Annotated[float, config.duration("4d")] = field(
         default=30 * 86_400, name="retention"
     )
+    backup: BackupSettings = BackupSettings()
     drain_s: Annotated[float, config.duration("0s")] = field(default=25, name="drain")
 
 

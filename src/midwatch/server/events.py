@@ -10,6 +10,7 @@ from midwatch.store.journal import Entry
 
 _LEVELS = {
     "message.failed": logging.ERROR,
+    "backup.failed": logging.ERROR,
     "message.held": logging.WARNING,
     "message.rejected": logging.WARNING,
     "send.dead": logging.WARNING,

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 
 from midwatch.agents.base import Surroundings
 from midwatch.channels.telegram.channel import TelegramSettings
@@ -21,6 +22,7 @@ from midwatch.outbox.replies import Replies
 from midwatch.relay.relay import Relay
 from midwatch.relay.settings import RelaySettings
 from midwatch.server import environment
+from midwatch.server.backups import Backups, before_migration
 from midwatch.server.config import Config
 from midwatch.server.events import EventLog
 from midwatch.server.lifetime import ungrouped
@@ -34,6 +36,7 @@ _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to 
 
 class Service:
     parts: Parts
+    _backups: Backups
     _senders: dict[str, Sender]
 
     def __init__(self, config: Config, clock: Clock) -> None:
@@ -71,9 +74,12 @@ class Service:
 
     async def _assemble(self, stack: AsyncExitStack) -> tuple[Dispatcher, Outbox]:
         config, process, rules = self._config, self._config.process, self._config.rules
+        back_up = partial(before_migration, process, process.backup)
         store = await stack.enter_async_context(
-            Store.open(process.store(), process.state, rules, self._clock)
+            Store.open(process.store(), process.state, rules, self._clock, back_up)
         )
+        base = config.file.absolute().parent
+        self._backups = Backups(process, process.backup, base, store, self._clock)
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
         agent = await self._open_agent(stack, listeners)
@@ -86,6 +92,7 @@ class Service:
         sources = [self._problems, dispatcher.problems]
         sources += [channel.problems for channel in routes.channels.values()]
         health = Health(store, dispatcher.progress, sources, rules, self._clock)
+        health.needs_person = self._backups.attention
         if relay:
             sources.append(relay.problems)
             health.polls = relay.polls
@@ -148,6 +155,7 @@ class Service:
                 tasks.create_task(chores.announce_problems(parts.health, clock)),
                 tasks.create_task(chores.keep_house(parts.store, self._senders, clock)),
                 tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
+                tasks.create_task(self._backups.run()),
             ]
             for channel in channels.values():
                 background.append(tasks.create_task(channel.receive(parts.intake.accept)))

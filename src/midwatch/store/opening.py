@@ -77,6 +77,15 @@ def open_for_reading(database: Database, folder: Path) -> Connection:
         return database.connect(write=False)
 
 
+def is_outdated(database: Database, folder: Path) -> bool:
+    """Whether opening it for writing would migrate it."""
+    with _advice(folder):
+        if not _exists(database, read_marker(folder)):
+            return False
+        with closing(database.connect(write=False)) as db, db.transaction():
+            return _check_format(db, database) < len(migrations.steps())
+
+
 def _exists(database: Database, known: Marker | None) -> bool:
     if database.exists():
         return True
@@ -130,7 +139,9 @@ def _advice(folder: Path) -> Iterator[None]:
         raise StoreUnusable(
             f"{error}.\nNothing was changed, and chat platforms keep new messages for a while "
             f"(Telegram for 24 hours). Copy the whole of {folder} somewhere safe, then either\n"
-            f"  - put the store back from a backup, and delete {MARKER} to accept its age; or\n"
+            f"  - put back its latest backup, with `midwatch restore {folder}` (after any other "
+            f"kind of restore, delete {MARKER} to accept its age);\n"
+            f"  - save what can be read of it, with `midwatch doctor {folder} --repair`; or\n"
             f"  - start afresh, without the old messages, by moving that folder away (and, with "
             f"PostgreSQL, naming an empty database)."
         ) from error

@@ -73,13 +73,20 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, database: Database, folder: Path, rules: Rules, clock: Clock
+        cls,
+        database: Database,
+        folder: Path,
+        rules: Rules,
+        clock: Clock,
+        first: Callable[[], None] = lambda: None,
     ) -> AsyncIterator["Store"]:
+        """`first` is called once the folder is ours, and before anything in it is changed."""
         store, lock = cls(folder, rules, clock), FolderLock(folder)
         async with AsyncExitStack() as stack:
             await asyncio.to_thread(lock.acquire)
             stack.callback(lock.release)
             opening.forget_address(folder)
+            await store._writer.between(first)
             store._db, marker = await store._writer.between(
                 lambda: opening.open_for_writing(database, folder)
             )
@@ -215,6 +222,10 @@ class Store:
         claims.check(name, text, values, key)
         self._need_room()
         return await self._writer.call(claims.record, name, text, values, key)
+
+    async def note(self, event: str, text: str | None, **detail: object) -> None:
+        """Journal something that is about no message."""
+        await self._writer.call(lambda tx: tx.record(event, None, text, **detail))
 
     async def tend(self, channels: Collection[str]) -> None:
         def everything(tx: Tx) -> None:

@@ -55,6 +55,7 @@ class Progress(Struct):
     stopped: bool = False
     channels: list[str] = []
     relayed: bool = False
+    backups: dict[str, tuple[int, str]] = {}  # those that fail, with since when and why
 
 
 class _Detail(Struct, gc=False):
@@ -69,6 +70,7 @@ class _Detail(Struct, gc=False):
     floor_seq: int = 0
     claim: str = ""
     name: str = ""
+    job: str = ""
 
 
 _decode = msgspec.json.Decoder(_Detail).decode
@@ -130,6 +132,12 @@ def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
         progress.starts = [*progress.starts, entry.at][-_STARTS_KEPT:]
     if entry.event in ("gateway.started", "gateway.stopped"):
         progress.stopped = entry.event == "gateway.stopped"
+        progress.backups.clear()  # its config may have changed; it tries them all again soon
+    elif entry.event == "backup.failed":
+        since, _ = progress.backups.get(detail.job, (entry.at, ""))
+        progress.backups[detail.job] = (since, entry.note or "")
+    elif entry.event == "backup.done":
+        progress.backups.pop(detail.job, None)
     elif entry.event == "journal.pruned":
         progress.floor = max(progress.floor, detail.floor_seq)
 

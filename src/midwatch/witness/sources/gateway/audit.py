@@ -11,16 +11,16 @@ from midwatch.core.errors import describe
 from midwatch.core.work import LOCAL
 from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
-from midwatch.witness.results import Result
+from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import liveness
-from midwatch.witness.sources.gateway import chain, chats
+from midwatch.witness.sources.gateway import backups, chain, chats
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
 from midwatch.witness.sources.gateway.follow import Follower, Trail
 from midwatch.witness.sources.gateway.mirror import Mirror
 from midwatch.witness.sources.gateway.source import Page, Source
 
-CODES = (*chats.CODES, chain.REWRITTEN, chain.TRUNCATED, "crash-loop")
+CODES = (*chats.CODES, *backups.CODES, chain.REWRITTEN, chain.TRUNCATED, "crash-loop")
 _SKEW_MS = 5_000  # less than this may be only the time that an answer took
 
 
@@ -53,11 +53,19 @@ class Audit:
     def _start_afresh(self, broken: Broken) -> None:
         trail, old = self.trail, self._path()
         kept = f" What the witness had read is in {old}." if old and old.exists() else ""
-        self.result.findings.append(broken.finding(self.subject, kept, str(trail.history)))
+        occurrence = str(trail.history)
+        found = self._restored(old, occurrence) if old and kept else None
+        self.result.findings.append(found or broken.finding(self.subject, kept, occurrence))
         page = self.source.page(0, 0)
         trail.store, trail.forgiven = page.store, page.chain.head_seq
         trail.history += 1
         trail.reached = trail.patrol = self.marker = None
+
+    def _restored(self, mirrored: Path, occurrence: str) -> Finding | None:
+        try:
+            return backups.restored(self.source, mirrored, self.subject, occurrence)
+        except apsw.Error:  # with no mirror to go by, it is reported as the break that it is
+            return None
 
     def _path(self) -> Path | None:
         name = f"journal-{digest(self.trail.store)[:8]}-{self.trail.history}.db"
@@ -104,6 +112,7 @@ class Audit:
             waiting = chats.Chats(self.source, mirror, self.within_s, now_ms, skew_ms)
             self.result.value = count = mirror.count()
             self.result.findings += waiting.findings(self.subject, self.told)
+        self.result.findings += backups.failing(progress)
         starts = [at + skew_ms for at in progress.starts]
         liveness.judge_starts(self.subject, starts, self.now_ms, self.result)
         unsettled = f"{'at least ' * bool(follower.skipped)}{count:,} unsettled"

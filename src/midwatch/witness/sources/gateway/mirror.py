@@ -85,6 +85,22 @@ class Mirror:
         sql = "SELECT * FROM journal WHERE seq > ? AND seq <= ? LIMIT 2"
         return self._rows(sql, (after, entry.seq)) not in ([], [_columns(entry)])
 
+    def hash_at(self, seq: int) -> str | None:
+        found = self._rows("SELECT hash FROM journal WHERE seq = ?", (seq,))
+        return str(found[0][0]) if found else None
+
+    def span(self) -> tuple[int, int]:
+        """Its first and last entry."""
+        first, last = self._rows("SELECT min(seq), max(seq) FROM journal")[0]
+        return first or 0, last or 0
+
+    def opened_since(self, seq: int, limit: int) -> list[tuple[str, str]]:
+        """The open accounts, with their conversations, whose first entry came after `seq`."""
+        sql = """SELECT id, conversation FROM accounts WHERE id IN (
+            SELECT message FROM journal WHERE seq > ? AND instr(detail, '"new":true')
+        ) ORDER BY id LIMIT ?"""
+        return self._rows(sql, (seq, limit))
+
     def prune(self, head_seq: int, now_ms: int) -> None:
         limits = (now_ms - KEEP_DAYS * 86_400_000, head_seq - KEEP_ENTRIES)
         for seq, at in self._rows("SELECT seq, at FROM journal ORDER BY seq LIMIT 1"):

@@ -1,0 +1,1 @@
+"""Snapshots of a folder: plain copies that share unchanged files, each with a manifest."""

@@ -1,0 +1,103 @@
+"""Copying a live SQLite database as it is at one moment, and examining a copy."""
+
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import apsw
+
+from midwatch.homes import sqlite
+from midwatch.upkeep.snapshots import tree
+
+MAGIC = b"SQLite format 3\0"
+SIDECARS = ("-wal", "-shm", "-journal")
+_BUSY_TRIES = 20
+_WITHIN_S = 86_400
+
+
+def copy(file: Path, source: BinaryIO, target: Path) -> None:
+    """Raises sqlite.Damaged, or sqlite.Unreadable.
+
+    `source` is the file, already open. It stays so meanwhile: closing it would drop our read lock.
+    """
+
+    def under_lock(db: apsw.Connection) -> None:
+        db.pragma("schema_version")  # a transaction takes its lock at its first read
+        target.unlink(missing_ok=True)
+        with tree.creating(target) as fresh:
+            if not Path(f"{file}-wal").exists():  # the file is then all of it, byte for byte
+                tree.pour(source, os.fstat(source.fileno()).st_size, fresh)
+                return
+        with closing(apsw.Connection(str(target))) as into:
+            into.pragma("journal_mode", "off")
+            into.pragma("synchronous", "off")  # the whole snapshot is synced later
+            with into.backup("main", db, "main") as backup:
+                backup.step()
+
+    for tries_left in reversed(range(_BUSY_TRIES)):
+        try:
+            return sqlite.read(file, under_lock, _WITHIN_S)
+        except sqlite.Unreadable:
+            if not tries_left or is_cut_off(file):
+                raise
+            time.sleep(0.05)
+    return None
+
+
+def is_cut_off(file: Path) -> bool:
+    """Whether a writer died in mid-transaction. Only a writer can put that right, from the
+    journal; so the two are kept together, as they are."""
+    if not Path(f"{file}-journal").exists():
+        return False
+    with closing(apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+        try:
+            db.pragma("schema_version")
+        except apsw.Error as error:
+            return getattr(error, "extendedresult", 0) == apsw.SQLITE_READONLY_ROLLBACK
+    return False
+
+
+def count_rows(file: Path) -> dict[str, int]:
+    """Of a database that nobody writes. Raises sqlite.Damaged if it is not sound."""
+    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+    try:
+        with closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=flags)) as db:
+            db.collation_needed(lambda db, name: db.create_collation(name, _by_code_point))
+            listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
+            kinds = {str(name): kind for name, kind in listed}
+            _check(db, [name for name, kind in kinds.items() if kind in ("table", "shadow")])
+            tables = sorted(name for name, kind in kinds.items() if kind == "table")
+            return {name: _count(db, name) for name in tables if not name.startswith("sqlite_")}
+    except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
+        raise sqlite.Damaged(str(error)) from None
+
+
+def _check(db: apsw.Connection, tables: list[str]) -> None:
+    """A table may need its owner's extension, such as a tokenizer. Its pages are checked still."""
+    try:
+        said = db.execute("PRAGMA quick_check(1)").fetchall()
+    except apsw.SQLError:
+        said = [row for table in tables for row in _check_one(db, table)]
+    if faults := [" ".join(str(line).split()) for (line,) in said if line != "ok"]:
+        raise sqlite.Damaged(faults[0][:200])
+
+
+def _check_one(db: apsw.Connection, table: str) -> list[Any]:
+    try:
+        return db.execute(f"PRAGMA quick_check({quoted(table)})").fetchall()
+    except apsw.SQLError:  # its own function, in a constraint. Counting reads all its pages too
+        return []
+
+
+def _count(db: apsw.Connection, table: str) -> int:
+    return int(db.execute(f"SELECT count(*) FROM {quoted(table)} NOT INDEXED").get)
+
+
+def _by_code_point(one: str, other: str) -> int:
+    return (one > other) - (one < other)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,62 @@
+"""What restoring a gateway's own store means: it is journalled, and some work may be repeated."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from midwatch.core.clock import Clock
+from midwatch.core.errors import MidwatchError
+from midwatch.core.files import write_private
+from midwatch.homes.gateway import DATABASE
+from midwatch.store import opening, restoring
+from midwatch.store.database import Connection
+from midwatch.store.restoring import Unfinished
+from midwatch.store.sqlite import Sqlite
+from midwatch.upkeep.disk import shown
+from midwatch.upkeep.snapshots.manifest import Entry, Snapshot
+
+
+class Aftermath(Struct, frozen=True):
+    store: str
+    repeated: list[Unfinished]  # open in the snapshot, and so taken up again
+    dropped: list[Unfinished] | None  # open in what was replaced, and not in the snapshot; if known
+
+
+def prepare(
+    staged: dict[str, Path], wanted: Mapping[str, Entry], before: Path, snapshot: Snapshot
+) -> list[Aftermath]:
+    """On the staged copy, so that neither a gateway nor a witness sees the one without the other.
+
+    `before` holds what is being replaced.
+    """
+    found = []
+    for path, draft in list(staged.items()):
+        above, _, name = path.rpartition("/")
+        marker = f"{above}/{opening.MARKER}".lstrip("/")
+        if name == DATABASE and wanted[path].rows is not None and marker in wanted:
+            with closing(Sqlite(draft).connect(write=True)) as db:
+                repeated = restoring.unfinished(db)
+                dropped = _dropped(before / path, Path(f"{draft}.before"), db)
+                moved_on = restoring.record(db, Clock().now_ms(), snapshot.id)
+            staged[marker] = draft.with_name(f"{draft.name}.json")
+            write_private(staged[marker], msgspec.json.encode(moved_on) + b"\n")
+            found.append(Aftermath(shown(path), repeated, dropped))
+    return found
+
+
+def _dropped(replaced: Path, scratch: Path, restored: Connection) -> list[Unfinished] | None:
+    """Read from a copy: opening a database changes the files beside it."""
+    if not replaced.exists() or not replaced.stat().st_size:
+        return None
+    for suffix in ("", "-wal"):
+        if Path(f"{replaced}{suffix}").exists():
+            shutil.copyfile(f"{replaced}{suffix}", f"{scratch}{suffix}")
+    try:
+        with closing(Sqlite(scratch).connect(write=False)) as db:
+            return restoring.absent(restored, restoring.unfinished(db))
+    except MidwatchError:  # it is damaged, which is why it is being replaced
+        return None

@@ -1,0 +1,152 @@
+"""Where a folder's snapshots are kept, with the log of what was done and any unfinished work."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from midwatch.core.errors import ConfigError, Conflict, InvalidInput, NotFound
+from midwatch.core.files import write_private
+from midwatch.upkeep import disk
+from midwatch.upkeep.disk import shown
+from midwatch.upkeep.snapshots import manifest
+from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Snapshot
+
+SUFFIX = ".midwatch-backups"
+_SPARED = "spared.txt"
+_ID = re.compile(r"(\d+)-\d{8}T\d{6}Z")
+_HOW_TO_END = {
+    "restore": "Run `midwatch restore` again to finish it",
+    "upgrade": "Undo it with `midwatch rollback`, or finish it with `midwatch upgrade`",
+    "repair": "Run `midwatch doctor --repair` again",
+}
+
+
+class Vault:
+    """`to` is the folder that holds it; by default it lies beside `folder`."""
+
+    def __init__(self, folder: Path, to: Path | None = None) -> None:
+        if not folder.name:
+            raise InvalidInput("a whole disk cannot be backed up. Name a folder")
+        self.folder = folder
+        place = to.expanduser().resolve() if to else folder.parent
+        self.path = place if place.name.endswith(SUFFIX) else place / (folder.name + SUFFIX)
+        self._lock = FileLock(self.path / "lock", fallback_to_soft=False, preserve_lock_file=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Needed for every change. It may be taken again by whoever holds it."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock.acquire(timeout=2)
+        except Timeout:
+            raise Conflict(f"another command is at work in {shown(self.path)}") from None
+        except OSError as error:
+            raise ConfigError(
+                f"backups cannot be kept in {shown(self.path)}: {error.strerror}. "
+                "Name another place for them"
+            ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _numbered(self) -> list[tuple[int, Path]]:
+        """Numbers give the order, so that a wrong clock cannot make the newest look the oldest."""
+        places = self.path.iterdir() if self.path.is_dir() else ()
+        return sorted((int(m[1]), place) for place in places if (m := _ID.fullmatch(place.name)))
+
+    def next_id(self, at: datetime) -> str:
+        number = max((number for number, _ in self._numbered()), default=0) + 1
+        return f"{number:04}-{at:%Y%m%dT%H%M%SZ}"
+
+    def survey(self) -> tuple[list[Snapshot], list[str]]:
+        """The snapshots, oldest first, and why any others cannot be read."""
+        found, faults = [], []
+        for _, place in self._numbered():
+            try:
+                found.append(manifest.read_head(place))
+            except BadSnapshot as error:
+                faults.append(str(error))
+        return found, faults
+
+    def snapshots(self) -> list[Snapshot]:
+        return self.survey()[0]
+
+    def good(self) -> list[Snapshot]:
+        """Those that count as backups. What a restore replaced is kept, but is not one."""
+        return [s for s in self.snapshots() if not s.damaged and s.reason != "before-restore"]
+
+    def find(self, name: str | None) -> Snapshot:
+        """By its id or its number; with no name, the latest good one."""
+        for number, place in self._numbered() if name else ():
+            if name in (place.name, str(number), f"{number:04}"):
+                return manifest.read_head(place)
+        if name is None and (good := self.good()):
+            return good[-1]
+        what = f"snapshot {name!r}" if name else "good snapshot"
+        raise NotFound(f"there is no {what} in {shown(self.path)}. See `midwatch backup list`")
+
+    def entries(self, snapshot: Snapshot) -> dict[str, Entry]:
+        return manifest.read_entries(self.path / snapshot.id, snapshot)
+
+    def files(self, snapshot: Snapshot) -> Path:
+        return self.path / snapshot.id / manifest.FILES
+
+    def log(self, event: str, **detail: object) -> None:
+        row = {"at": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **detail}
+        disk.append_rows(self.path / "log.jsonl", row)
+
+    def spare(self, snapshot: Snapshot, why: str) -> None:
+        """An agent that has lost its history goes on making sound, empty backups. The last one
+        from before that must not give way to them."""
+        write_private(self.path / snapshot.id / _SPARED, why.encode() + b"\n")
+
+    def is_spared(self, snapshot: Snapshot) -> bool:
+        return (self.path / snapshot.id / _SPARED).exists()
+
+    def remove(self, snapshot: Snapshot, why: str) -> None:
+        self.log("removed", snapshot=snapshot.id, bytes=snapshot.bytes, why=why)
+        (self.path / snapshot.id).rename(self.path / f"{snapshot.id}.partial")
+        disk.sync(self.path)
+        self.clear_leftovers()
+
+    def clear_leftovers(self) -> None:
+        """Halves of snapshots, which never counted or count no longer."""
+        for place in self.path.glob("*.partial"):
+            if _ID.fullmatch(place.stem):
+                shutil.rmtree(place)
+
+    def mark(self, work: str, state: Mapping[str, object] | None) -> None:
+        """Record how far a "restore", "upgrade" or "repair" has come. None is "it is over"."""
+        if state is None:
+            (self.path / f"{work}.pending").unlink(missing_ok=True)
+            disk.sync(self.path)
+        else:
+            write_private(self.path / f"{work}.pending", json.dumps(state).encode() + b"\n")
+
+    def marked(self, work: str) -> dict[str, Any] | None:
+        file = self.path / f"{work}.pending"
+        try:
+            state = json.loads(file.read_bytes())
+            if isinstance(state, dict):
+                return state
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValueError:
+            pass
+        raise BadSnapshot(
+            f"{shown(file)} is garbled, so nothing is assumed. See log.jsonl beside it"
+        )
+
+    def unfinished(self) -> str | None:
+        for work, how in _HOW_TO_END.items():
+            if self.marked(work) is not None:
+                return f"the {work} of {shown(self.folder)} is unfinished. {how}"
+        return None

@@ -1,0 +1,282 @@
+import errno
+import itertools
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from midwatch.core.errors import Conflict, NotFound
+from midwatch.upkeep import owners
+from midwatch.upkeep.snapshots import tree
+from midwatch.upkeep.snapshots.manifest import BadSnapshot
+from midwatch.upkeep.snapshots.restore import interrupted, restore
+from midwatch.upkeep.snapshots.take import back_up, read_back
+from midwatch.upkeep.snapshots.vault import Vault
+from tests.support.process import midwatch
+from tests.upkeep.folders import (
+    ODD_NAMES,
+    contents,
+    damage,
+    database,
+    killed_at_each_step,
+    picture,
+    rows,
+)
+
+WRITER = """
+import apsw, sys
+db = apsw.Connection(sys.argv[1]); db.set_busy_timeout(9999); db.pragma("synchronous", "off")
+db.pragma("journal_mode", sys.argv[2])
+db.execute("CREATE TABLE a (x); CREATE TABLE b (x)")
+print(flush=True)
+while True:
+    with db:
+        db.execute("INSERT INTO a VALUES (randomblob(99)); INSERT INTO b VALUES (1)")
+    __import__("time").sleep(0.001)
+"""
+
+
+@pytest.fixture
+def home(tmp_path):
+    (home := tmp_path / "my home").mkdir()
+    (home / "notes").mkdir()
+    (home / "notes/plan.md").write_text("the plan")
+    database(home / "data.db").close()
+    return home
+
+
+@pytest.fixture
+def vault(home):
+    return Vault(home)
+
+
+def backup(vault, keep=7, **options):
+    return back_up(vault, keep, **options)
+
+
+def test_a_restore_gives_back_every_name_byte_mode_and_time_and_can_be_undone(home, vault):
+    for name in ODD_NAMES:
+        (home / name).mkdir()
+        (home / name / name).write_bytes(os.fsencode(name))
+    (home / "empty").mkdir(mode=0o750)
+    (home / "run.sh").touch(mode=0o755)
+    (home / "out").symlink_to("/nowhere")
+    (home / "in").symlink_to("notes")
+    os.mkfifo(home / "pipe")
+    before = picture(home)
+    snapshot = backup(vault)
+    assert picture(home) == before and snapshot.notes == [
+        "out is a link to /nowhere, which is not in the snapshot"
+    ]
+
+    shutil.rmtree(home / ODD_NAMES[2])
+    (outside := home.parent / "outside").mkdir()
+    shutil.rmtree(home / "notes")
+    (home / "notes").symlink_to(outside)
+    (home / "in").unlink()
+    (home / "in/deep").mkdir(parents=True)
+    (home / "in/deep/new work").write_text("precious")
+    (home / "run.sh").chmod(0o600)
+    damage(home / "data.db")
+    changed = picture(home)
+    done = restore(vault, snapshot)
+    assert picture(home) == before and not any(outside.iterdir())
+    restore(vault, vault.find(done.set_aside))
+    assert picture(home) == changed and vault.find(None) == snapshot
+
+
+def test_backups_are_private_and_share_what_has_not_changed(home, vault):
+    first = backup(vault)
+    file = home / "notes/plan.md"
+    times = file.stat()
+    file.write_text("THE PLAN")
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    second = backup(vault)
+    one, two = vault.files(first), vault.files(second)
+    assert (one / "data.db").samefile(two / "data.db") and second.new_bytes == 8
+    assert (two / "notes/plan.md").read_text() == "THE PLAN"
+    kept = [path for path in (vault.path, *vault.path.rglob("*")) if path.name != "lock"]
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in kept)
+
+
+def test_rows_that_are_only_in_a_wal_are_kept_and_a_stale_wal_is_not_left(home, vault):
+    db = database(home / "data.db", 7)
+    shutil.copytree(home, crashed := home.parent / "crashed")
+    db.close()
+    vault = Vault(crashed)
+    snapshot = backup(vault)
+    assert vault.entries(snapshot)["data.db"].rows == {'my "notes"': 57}
+    restore(vault, snapshot)
+    assert sorted(os.listdir(crashed)) == ["data.db", "notes"] and rows(crashed / "data.db") == 57
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_a_database_that_is_being_written_is_copied_at_one_moment(home, vault, mode):
+    command = [sys.executable, "-c", WRITER, home / "live.db", mode]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            for _ in range(4):
+                counts = vault.entries(snapshot := backup(vault))["live.db"].rows
+                assert counts["a"] == counts["b"] and not snapshot.damaged
+            with pytest.raises(Conflict, match=f"pid {writer.pid}"):
+                restore(vault, snapshot)
+            assert writer.poll() is None
+        finally:
+            writer.kill()
+
+
+def test_a_transaction_that_a_crash_cut_off_is_kept_with_its_journal(home, vault):
+    (db := database(file := home / "old.db", 500, wal=False)).pragma("cache_size", 1)
+    db.execute('BEGIN; DELETE FROM "my ""notes""" WHERE rowid > 1')
+    shutil.copytree(home, crashed := home.parent / "crashed")
+    db.close()
+    snapshot = backup(vault := Vault(crashed))
+    shutil.rmtree(crashed)
+    restore(vault, snapshot)
+    assert not snapshot.damaged and rows(crashed / file.name) == 500
+
+
+@pytest.mark.parametrize("fault", ["unreadable", "miswritten", "no room"])
+def test_an_incomplete_snapshot_is_an_error_and_evicts_nothing(home, vault, monkeypatch, fault):
+    good = backup(vault, keep=1)
+    (home / "new").write_text("new")
+    reading, sync_all = tree.reading, tree.sync_all
+
+    def unreadable(file):
+        if file == home / "new":
+            raise OSError(errno.EIO, "Input/output error", str(file))
+        return reading(file)
+
+    def miswritten(place, paths):
+        (place / "files/new").write_text("old")
+        sync_all(place, paths)
+
+    if fault == "no room":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=1e9, free=1e6))
+    else:
+        name, fake = ("reading", unreadable) if fault == "unreadable" else ("sync_all", miswritten)
+        monkeypatch.setattr(tree, name, fake)
+    with pytest.raises(BadSnapshot, match="free" if fault == "no room" else "new"):
+        backup(vault, keep=1)
+    assert [path.name for path in vault.path.iterdir() if path.is_dir()] == [good.id]
+
+
+@pytest.mark.parametrize("harm", [damage, lambda file: file.write_bytes(b"")])
+def test_a_snapshot_of_a_damaged_database_does_not_count(home, vault, harm):
+    good = backup(vault, keep=1)
+    harm(home / "data.db")
+    for _ in range(3):
+        assert backup(vault, keep=1).damaged[0].startswith("data.db: ")
+    assert vault.find(None) == good and len(vault.snapshots()) == 2
+    (home / "data.db").rename(home / "data.db.malformed-backup")
+    assert not backup(vault).damaged
+
+
+def test_the_last_snapshot_before_a_loss_outlives_the_empty_ones(home, vault):
+    backup(vault, keep=2)
+    last = backup(vault, keep=2)
+    (home / "data.db").unlink()
+    database(home / "data.db", 1).close()
+    assert backup(vault, keep=2).shrunk == ["data.db: from 50 rows to 1"]
+    later = [backup(vault, keep=2) for _ in range(3)]
+    assert vault.snapshots() == [last, *later[1:]]
+    assert (vault.path / "log.jsonl").read_text().count('"removed"') == 3
+
+
+def test_a_copy_that_has_rotted_is_found_never_shared_and_never_restored(home, vault):
+    first = backup(vault)
+    (vault.files(first) / "notes/plan.md").write_text("the plam")
+    second = backup(vault)
+    assert len(read_back(vault, first)) == 1 and read_back(vault, second) == []
+    (home / "notes/plan.md").write_text("newer")
+    before = contents(home)
+    with pytest.raises(BadSnapshot, match=r"plan\.md does not match"):
+        restore(vault, first)
+    assert contents(home) == before and not vault.unfinished()
+
+
+def test_what_was_left_out_is_left_alone(home, vault):
+    (home / "notes/a.log").write_text("old")
+    snapshot = backup(vault, exclude=["*.log", "/cache"])
+    (home / "cache").mkdir()
+    (home / "later").mkdir()
+    for name in ("notes/a.log", "cache/x", "later/b.log"):
+        (home / name).write_text("new")
+    before = contents(home)
+    restore(vault, snapshot)
+    assert contents(home) == before and snapshot.files == 2
+
+
+def test_a_lost_folder_comes_back_from_another_place_and_two_are_not_mixed(home, tmp_path):
+    before = picture(home)
+    snapshot = backup(far := Vault(home, tmp_path / "disk"))
+    (twin := tmp_path / "other" / home.name).mkdir(parents=True)
+    with pytest.raises(Conflict, match="holds the backups of"):
+        backup(Vault(twin, tmp_path / "disk"))
+    restore(Vault(tmp_path / "new", far.path), snapshot)
+    assert picture(tmp_path / "new") == before
+    with pytest.raises(NotFound):
+        backup(Vault(tmp_path / "mistyped"))
+
+
+def test_a_kill_at_any_step_of_a_backup_leaves_a_good_one(home, tmp_path):
+    places = (tmp_path / str(number) for number in itertools.count())
+
+    def prepare():
+        backup(vault := Vault(home, next(places)))
+        return vault
+
+    for vault in killed_at_each_step(prepare, lambda v: backup(Vault(home, v.path), keep=1)):
+        assert vault.good() and not any(read_back(vault, each) for each in vault.snapshots())
+        backup(vault, keep=1)
+        assert len(list(vault.path.glob("0*"))) == 1
+
+
+def test_a_kill_at_any_step_of_a_restore_loses_no_byte(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(owners, "_writers", lambda folder: ())
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    places, old = (tmp_path / str(number) for number in itertools.count()), contents(home)
+
+    def prepare():
+        backup(vault := Vault(shutil.copytree(home, next(places))))
+        shutil.rmtree(vault.folder / "notes")
+        (vault.folder / "notes").write_text("now a file")
+        for name in ("data.db", "data.db-wal"):
+            (vault.folder / name).write_text("ruined")
+        return vault, contents(vault.folder)
+
+    def work(prepared):
+        restore(vault := Vault(prepared[0].folder), vault.find(None))
+
+    for vault, new in killed_at_each_step(prepare, work):
+        now = {
+            name: each for name, each in contents(vault.folder).items() if tree.STAGING not in name
+        }
+        assert "data.db-wal" not in now or now["data.db"] == b"ruined"
+        if now not in (old, new):
+            with pytest.raises(Conflict, match="unfinished"):
+                backup(vault)
+        done = restore(*interrupted(vault) or (vault, vault.find(None)))
+        assert contents(vault.folder) == old
+        restore(vault, vault.find(done.set_aside))
+        assert contents(vault.folder) == new
+
+
+async def test_the_commands(home, tmp_path):
+    async def run(*args):
+        return await midwatch(*args, cwd=tmp_path)
+
+    (home / ODD_NAMES[2]).symlink_to("/nowhere")
+    assert (await run("restore", home)).code == 2
+    assert "read back" in (await run("backup", home)).out
+    damage(home / "data.db")
+    failed = await run("backup", home, "--json")
+    assert failed.code == 1 and "bad\\xff" in failed.json["notes"][0]
+    assert "DAMAGED data.db" in (await run("backup", "list", home)).out
+    assert "What was there is now snapshot 0003" in (await run("restore", home)).out
+    assert (await run("backup", "verify", home)).code == 0 and rows(home / "data.db") == 50
