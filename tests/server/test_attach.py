@@ -22,6 +22,8 @@ async def test_a_plain_run_writes_our_configs_prints_the_lines_and_leaves_the_ag
     assert machine.toml()["agent"] == {"kind": "relay", "profile": "hermes"}
     channel = {"token": TOKEN, "api_url": machine.telegram.url, "allow": [1, 2]}
     assert machine.toml()["channels"] == {"telegram": channel}
+    home = config.parent
+    assert machine.toml()["backup"] == {"also": [str(home)], "shield": [f"{home}/cache/scratch"]}
     assert (machine.folder / "gateway.toml").stat().st_mode & 0o777 == 0o600
     assert machine.toml("witness.toml")["checks"] == [
         {"name": "gateway", "kind": "midwatch", "home": "gateway-state", "answer_within": "30m"},

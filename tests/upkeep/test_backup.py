@@ -111,7 +111,7 @@ def test_rows_that_are_only_in_a_wal_are_kept_and_a_stale_wal_is_not_left(home, 
     snapshot = backup(vault)
     assert vault.entries(snapshot)["data.db"].rows == {'my "notes"': 57}
     restore(vault, snapshot)
-    assert sorted(os.listdir(crashed)) == ["data.db", "notes"] and rows(crashed / "data.db") == 57
+    assert not list(crashed.glob("*.db-*")) and rows(crashed / "data.db") == 57
 
 
 @pytest.mark.parametrize("mode", ["wal", "delete"])

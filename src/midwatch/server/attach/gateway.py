@@ -59,8 +59,17 @@ def text(path: Path, agent: Agent, wiring: Wiring, way_back: Record) -> str:
         name = "telegram" if len(bots) == 1 else _name(bot.account, names)
         names.append(name)
         found += _channel(name, bot)
+    found += _backups(agent, wiring.home.resolve())
     for name, values in tomllib.loads(found)["channels"].items():
         Table(values, wiring.home, f"{name}'s ").parse_kind(kinds.KINDS, default=name)
+    return found
+
+
+def _backups(agent: Agent, home: Path) -> str:
+    found = f"\n[backup]    # each day, beside each folder\nalso = [{_toml(str(home))}]\n"
+    if agent == "hermes":
+        scratch = _toml(str(home / "cache/scratch"))
+        found += f"shield = [{scratch}]    # later versions delete what is idle there for a day\n"
     return found
 
 
