@@ -80,10 +80,12 @@ async def test_an_answer_in_one_topic_closes_nothing_in_another(relay, telegram,
 async def test_a_notice_is_no_answer_until_it_is_edited_into_one(
     hermes, telegram, agent, clock, notice
 ):
+    menu = await agent.say("Page 1")
     telegram.push("hello")
     await clock.run(1)
     await agent.call("sendMessageDraft", chat_id=1, text="a draft")
     sent = await agent.say(notice, parse_mode="MarkdownV2")
+    await agent.call("editMessageText", chat_id=1, message_id=menu["message_id"], text="Page 2")
     assert await states(hermes) == ["running"]
     await agent.call("editMessageText", chat_id=1, message_id=sent["message_id"], text="Here")
     assert await states(hermes) == ["answered"]
@@ -120,6 +122,23 @@ async def test_when_nothing_follows_only_chats_that_it_serves_are_told_and_paged
     await clock.run(1)
     await agent.say("yes", chat=3)
     assert await findings() == [("unanswered", "telegram:3")]
+
+
+async def test_the_witness_leaves_a_long_turn_to_the_relay(
+    hermes, telegram, agent, clock, findings
+):
+    telegram.push("hello")
+    await agent.type_for(330)
+    assert await findings() == []
+
+
+async def test_a_greeting_is_no_answer_to_what_a_dead_process_was_sent(relay, telegram, agent):
+    telegram.push("hello")
+    await agent.poll()
+    await agent.boot()
+    await agent.say("I have started")
+    await agent.take()
+    assert await states(relay) == ["running"]
 
 
 async def test_typing_buys_time_but_not_for_ever(rig, telegram, agent, clock):

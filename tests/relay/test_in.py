@@ -5,7 +5,7 @@ import pytest
 from midwatch.core.errors import ConfigError
 from tests.relay.support import config, inbound, states, texts
 from tests.support.rig import AGENT, HEAD
-from tests.support.telegram import TOKEN, error
+from tests.support.telegram import BOT, TOKEN, error
 
 
 async def test_every_kind_of_update_is_stored_and_served_as_it_came(relay, telegram, agent, clock):
@@ -77,7 +77,7 @@ async def test_a_poll_waits_for_an_update_except_the_first_after_a_boot(
         await agent.boot()
         began = clock.monotonic()
         assert await agent.poll(timeout=30) == [] and clock.monotonic() == began
-        assert await agent.poll(timeout=30) == [] and clock.monotonic() == began + 30
+        assert await agent.poll(timeout=30.0) == [] and clock.monotonic() == began + 30
     old, new = (asyncio.create_task(agent.request("getUpdates", timeout=30)) for _ in range(2))
     await clock.run(1)
     telegram.push("hello")
@@ -96,7 +96,9 @@ async def test_a_backlog_that_is_too_old_is_held_until_the_operator_says(
     assert stale.state == "held" and "too old" in stale.reason
     assert "waited so long" in telegram.shows()[0]
     await rig.store.retry(stale.id)
-    assert texts(await agent.take()) == ["stale"]
+    for _ in range(3):  # below its offset, which proves nothing until it changes
+        assert texts(await agent.poll(offset=12)) == ["stale"]
+    assert await agent.poll(offset=12) == []
 
 
 async def test_telegram_is_asked_for_the_kinds_that_the_agent_wants(relay, telegram, agent, clock):
@@ -121,10 +123,11 @@ async def test_other_calls_and_downloads_pass_through(relay, telegram, agent):
     assert (status, body["ok"]) == (502, False) and TOKEN not in body["description"]
 
 
-async def test_the_bot_is_still_described_while_telegram_is_down(relay, telegram, agent):
-    me = await agent.call("getMe")
+async def test_what_comes_before_a_send_works_while_telegram_is_down(relay, telegram, agent, clock):
+    await clock.run(1)
     telegram.fault = lambda call: error(502, "Bad Gateway")
-    assert await agent.call("getMe") == me
+    assert await agent.call("getMe") == BOT
+    assert await agent.call("sendChatAction", chat_id=1, action="typing") is True
     telegram.fault = lambda call: error(401, "Unauthorized")
     assert (await agent.request("getMe"))[0] == 401
 
@@ -180,11 +183,32 @@ async def test_stopping_hands_over_what_it_holds_and_leaves_nothing_twice(
     await clock.run(1)
     late = telegram.push("c")
     assert texts(await agent.take()) == ["b"]
+    agent.listen()
+    await clock.run(15)
     await agent.say("both")
+    await agent.die()
     await clock.until(relay.task.done)
     assert telegram.shows() == ["both"] and telegram.pending == [late]
     await relay.start()
     assert (await states(relay))[:2] == ["answered"] * 2
+
+
+async def test_what_was_being_stored_as_it_stopped_is_confirmed_too(relay, telegram, clock):
+    def stop(entries):
+        if entries[0].event == "message.queued":
+            relay.service.stop()
+
+    relay.store.feed.listen(stop)
+    telegram.push("a")
+    await clock.until(relay.task.done)
+    assert telegram.pending == []
+    await relay.start()
+
+
+async def test_an_id_that_no_store_could_hold_is_a_fault_and_no_crash(relay, telegram, clock):
+    telegram.push("a")["update_id"] = 2**63
+    await clock.run(14)
+    assert await relay.problems() == ["channel-down"]
 
 
 async def test_what_is_left_when_the_gateway_stops_being_a_relay_waits_for_a_person(

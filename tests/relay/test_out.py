@@ -5,7 +5,7 @@ import pytest
 
 from midwatch.core.rules import Notices
 from tests.relay.support import FIRST_PROVISIONAL, config, is_write, outage, posts, states
-from tests.support.telegram import error
+from tests.support.telegram import TOKEN, error
 
 MARK = Notices().repeat
 
@@ -205,3 +205,45 @@ async def test_an_agent_that_tries_again_after_we_died_on_it_makes_no_second_mes
 async def test_equal_calls_at_one_time_are_two_messages(relay, telegram, agent):
     await asyncio.gather(*(agent.request("sendMessage", chat_id=1, text="ha") for _ in range(2)))
     assert telegram.shows() == ["ha", "ha"]
+
+
+async def test_the_same_words_are_a_new_message_once_the_agent_has_moved_on(
+    relay, telegram, agent, clock
+):
+    telegram.fault = lambda call: clock.sleep(1) if is_write(call) else None
+    cut_off = asyncio.create_task(agent.request("sendMessage", chat_id=1, text="Done."))
+    await clock.run(0.5)
+    cut_off.cancel()
+    await recover(telegram, clock)
+    for text in ("Anything else?", "Done."):
+        await agent.say(text)
+    assert telegram.shows() == ["Done.", "Anything else?", "Done."]
+
+
+async def test_a_call_that_always_fails_does_not_block_its_chat_for_ever(
+    relay, telegram, agent, clock
+):
+    telegram.fault = lambda call: error(504, "Timeout") if "poison" in call.text else None
+    for text in ("poison", "next"):
+        await agent.say(text)
+    await clock.run(300)
+    assert await posts(relay) == [("poison", "held"), ("next", "answered")]
+
+
+async def test_limits_on_some_chats_hold_up_no_other_and_a_forward_waits_for_its_source(
+    relay, telegram, agent, clock
+):
+    telegram.fault = lambda call: limited(call) if is_write(call) and call.chat < 0 else None
+    sent = [await agent.say("busy", chat=chat) for chat in (-1, -2)]
+    assert (await agent.say("quiet"))["message_id"] < FIRST_PROVISIONAL
+    source = {"from_chat_id": -1, "message_id": sent[0]["message_id"]}
+    await agent.call("forwardMessage", chat_id=1, **source)
+    await recover(telegram, clock)
+    assert {state for _, state in await posts(relay)} == {"answered"}
+    assert telegram.tries("forwardMessage")[0].params["message_id"] in telegram.shown
+
+
+async def test_a_long_text_in_the_query_and_odd_markup_are_taken(relay, telegram):
+    for params in ({"text": "я" * 4_000}, {"text": "<a " + "href=x " * 500, "parse_mode": "HTML"}):
+        path = f"/bot{TOKEN}/sendMessage"
+        assert (await relay.call("GET", path, None, params={"chat_id": 1, **params}))[0] == 200

@@ -26,7 +26,7 @@ async def test_a_plain_run_writes_our_configs_prints_the_lines_and_leaves_the_ag
     assert machine.toml()["backup"] == {"also": [str(home)], "shield": [f"{home}/cache/scratch"]}
     assert (machine.folder / "gateway.toml").stat().st_mode & 0o777 == 0o600
     assert machine.toml("witness.toml")["checks"] == [
-        {"name": "gateway", "kind": "midwatch", "home": "gateway-state", "answer_within": "30m"},
+        {"name": "gateway", "kind": "midwatch", "home": "gateway-state"},
         {"name": "hermes", "kind": "hermes", "home": str(config.parent)},
     ]
     witness_config.load_to_run(machine.folder / "witness.toml", trial=False)

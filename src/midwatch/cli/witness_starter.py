@@ -44,9 +44,6 @@ _WHO_WATCHES = (
     "Who notices if the witness itself stops? Give a URL for it to call each minute, from a\n"
     "service such as Healthchecks that alerts you when the calls end. You may leave this empty.\n> "
 )
-_BEHIND_RELAY = (
-    'answer_within = "30m"        # the relay itself holds an unanswered message sooner\n'
-)
 
 
 def other_homes() -> list[discovery.Home]:
@@ -60,8 +57,7 @@ def write_beside(
     gateway, path = outline(config), witness_beside(config)
     state, folder = gateway.state, config.absolute().parent
     state = state.relative_to(folder) if state.is_relative_to(folder) else state
-    relay = dig(read_toml(config), "agent", "kind") == "relay"
-    write(path, [discovery.Home("midwatch", state), *homes], gateway.listen, recipient, beat, relay)
+    write(path, [discovery.Home("midwatch", state), *homes], gateway.listen, recipient, beat)
     say(f"Wrote {path}." + ("" if recipient else " It names no recipient yet, so nobody is paged."))
 
 
@@ -89,7 +85,6 @@ def write(
     beside: Endpoint | None,
     recipient: str | None = None,
     beat: str | None = None,
-    relay: bool = False,
 ) -> None:
     """It holds secrets, so only its owner may read it."""
     text = _HEAD.format(port=_port(beside)) + ("" if recipient else _TRIAL)
@@ -99,7 +94,6 @@ def write(
         text += "".join(
             f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items()
         )
-        text += _BEHIND_RELAY if relay and table["kind"] == "midwatch" else ""
     if recipient:
         text += f'\n[[recipients]]\nname = "on-call"\nurl = {_quoted(recipient)}\n'
     create(path, text + ("" if recipient else _NO_RECIPIENT), mode=0o600)

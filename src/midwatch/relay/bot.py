@@ -42,6 +42,7 @@ class RelayedBot:
         self._own: Mapping[str, Callable[[Call], Awaitable[web.Response]]] = {
             "getupdates": self._get_updates,
             "getme": self._get_me,
+            "sendchataction": partial(self._or_else, result=True),
             "deletewebhook": self._delete_webhook,
             "setwebhook": self._set_webhook,
             "getwebhookinfo": self._get_webhook_info,
@@ -55,6 +56,7 @@ class RelayedBot:
             return wire.refusal(404, "Not Found")
         call = await wire.read_call(request, method)
         if call.shows_work and call.chat_id:
+            self.inbox.saw_work()
             with suppress(StoreRefused, CommitUnknown):  # the store itself reports these
                 await self._store.relay.note_activity(
                     addresses.address(self.name, call.chat_id).chat
@@ -67,19 +69,18 @@ class RelayedBot:
         return await self.inbox.poll(call)
 
     async def _get_me(self, call: Call) -> web.Response:
-        """Agents take a failure of this for a lost connection, and then stop sending."""
         self.inbox.saw_get_me()
-        try:
-            async with asyncio.timeout(_ANSWER_WITHIN_S if self.sending.me else None):
+        me = self.telegram.receiver.me
+        return await (self._or_else(call, me) if me else self.sending.handle(call))
+
+    async def _or_else(self, call: Call, result: object) -> web.Response:
+        """For a call whose failure would keep an agent from the send that comes after it."""
+        with suppress(ApiError, TimeoutError):  # an outage is reported by the channel and its sends
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
                 response = await self.sending.pass_on(call)
-        except (ApiError, TimeoutError):
-            if not self.sending.me:
-                raise
-            return wire.ok(self.sending.me)
-        if response.status == 200:
-            self.sending.me = response.result()
-        failing = response.status >= 500 or response.status == 429
-        return wire.ok(self.sending.me) if failing and self.sending.me else wire.unchanged(response)
+            if response.status < 500 and response.status != 429:
+                return wire.unchanged(response)
+        return wire.ok(result)
 
     async def _delete_webhook(self, call: Call) -> web.Response:
         """It never reaches Telegram, and so neither does `drop_pending_updates`."""

@@ -15,8 +15,14 @@ _BARE = ("videonote", "sticker", "location", "venue", "contact", "poll", "dice",
 CAPTIONED = frozenset(f"send{kind}" for kind in _CAPTIONED)
 _CREATING = CAPTIONED | {
     *(f"send{kind}" for kind in (*_BARE, "message", "richmessage", "mediagroup")),
+    *("sendinvoice", "sendgame", "copymessages", "forwardmessages"),
     "copymessage",
     "forwardmessage",
+}
+_SEVERAL = {
+    "sendmediagroup": "media",
+    "copymessages": "message_ids",
+    "forwardmessages": "message_ids",
 }
 _SIGNS_OF_WORK = ("sendchataction", "sendmessagedraft", "sendrichmessagedraft")
 
@@ -62,10 +68,12 @@ class Call(Struct, frozen=True):
     @property
     def count(self) -> int:
         """Of the messages that it makes."""
-        if self.name != "sendmediagroup":
-            return int(self.creates)
-        media = self.nested("media")
-        return min(max(len(media), 1), 10) if isinstance(media, list) else 1
+        several = self.nested(_SEVERAL.get(self.name, ""))
+        return min(max(len(several), 1), 100) if isinstance(several, list) else int(self.creates)
+
+    @property
+    def makes_several(self) -> bool:
+        return self.name in _SEVERAL
 
     def nested(self, key: str) -> Any:
         """A list or an object, which may have come as JSON inside a string."""

@@ -85,4 +85,4 @@ def stand_in(call: Call, ids: Sequence[int], bot: object, now_ms: int) -> object
         message["from"] = bot
     ids = ids if call.creates else [number(call.params.get("message_id")) or 0]
     messages = [{"message_id": each, **message} for each in ids]
-    return messages if call.name == "sendmediagroup" else messages[0]
+    return messages if call.makes_several else messages[0]

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 from aiohttp import web
+from msgspec.structs import replace
 
+from midwatch.core import http
 from midwatch.core.clock import Clock, spoken
 from midwatch.core.errors import CommitUnknown, StoreRefused
 from midwatch.core.work import Problem
@@ -14,7 +17,7 @@ from midwatch.relay import ids, wire
 from midwatch.relay.call import Call, number
 from midwatch.relay.settings import RelaySettings
 from midwatch.store.journal import Entry
-from midwatch.store.relay.deadlines import Outlook, Watch
+from midwatch.store.relay.deadlines import PATIENCE_WHILE_TYPING, Outlook, Watch
 from midwatch.store.relay.updates import Poll
 from midwatch.store.store import Store
 
@@ -22,7 +25,7 @@ _LONGEST_POLL_S = 50
 _AWAY_S = 15
 _TICK_S = 1
 # While draining: how long after each of these an answer is still worth waiting for.
-_POLLED_S, _HANDED_S, _ACTIVE_S = 2, 3, 12
+_POLLED_S, _HANDED_S, _ACTIVE_S, _OWED_S = 2, 3, 12, 120
 
 
 class Inbox:
@@ -35,7 +38,7 @@ class Inbox:
         self._began = clock.monotonic()
         self._polls = 0
         self._polled_at: float | None = None
-        self._present_since = self._began
+        self._present_since, self._worked_at = self._began, -math.inf
         self._wake = asyncio.Event()  # the latest poll's
         self._closed = False
         # Hermes sends nothing until a poll has returned, after a start and after a lost connection.
@@ -55,6 +58,15 @@ class Inbox:
         self._booted |= self._greeted
         self._hurry = True
 
+    def saw_work(self) -> None:
+        """A simple bot does not poll while it works, but it may type."""
+        if not self._is_present():
+            self._present_since = self._clock.monotonic()
+        self._worked_at = self._clock.monotonic()
+
+    def _is_present(self) -> bool:
+        return self._polled_within(_AWAY_S) or self._clock.monotonic() - self._worked_at <= _AWAY_S
+
     @property
     def polled_s(self) -> float | None:
         if self._polls:
@@ -70,27 +82,33 @@ class Inbox:
         skipping, self._skipped = offset < 0 and not self._skipped, offset < 0
         if skipping:
             return wire.ok([])
-        if not self._polled_within(_AWAY_S):
-            self._present_since = self._clock.monotonic()
+        poll = Poll(
+            channel=self._channel,
+            offset=max(offset, 0),
+            limit=min(max(number(call.params.get("limit")) or 100, 1), 100),
+            longest_s=self._settings.answer_within_s * PATIENCE_WHILE_TYPING,
+            afresh=self._greeted or (self._polled_at is not None and not self._is_present()),
+            doubt=self._booted and self._settings.offers_again,
+        )
+        self.saw_work()
         self._wake.set()
         self._wake, self._greeted = asyncio.Event(), False
-        wait_s = 0 if self._hurry else number(call.params.get("timeout")) or 0
-        limit = min(max(number(call.params.get("limit")) or 100, 1), 100)
+        wait_s = 0 if self._hurry else http.seconds(call.params.get("timeout"))
         self._polls += 1
         try:
-            return await self._wait(max(offset, 0), limit, min(wait_s, _LONGEST_POLL_S))
+            return await self._wait(poll, min(wait_s, _LONGEST_POLL_S))
         finally:
             self._polls -= 1
             self._polled_at = self._clock.monotonic()
 
-    async def _wait(self, offset: int, limit: int, wait_s: float) -> web.Response:
+    async def _wait(self, poll: Poll, wait_s: float) -> web.Response:
         wake, until = self._wake, self._clock.monotonic() + wait_s
         while wake is self._wake:
             updates: list[object] = []
             # The agent can do nothing about these; the store reports them, and we look again.
             with suppress(StoreRefused, CommitUnknown):
-                updates = await self._serve(offset, limit)
-                offset = 0  # or it would confirm what this very poll has marked as served
+                updates = await self._serve(poll)
+                poll = replace(poll, again=True, doubt=False)
             left_s = until - self._clock.monotonic()
             if updates or left_s <= 0 or self._closed:
                 self._hurry = False
@@ -98,9 +116,8 @@ class Inbox:
             await self._clock.wait(wake, left_s)
         return wire.refusal(409, "Conflict: terminated by other getUpdates request")
 
-    async def _serve(self, offset: int, limit: int) -> list[object]:
-        doubt = self._booted and self._settings.offers_again
-        bodies = await self._store.relay.serve(Poll(self._channel, offset, limit, doubt))
+    async def _serve(self, poll: Poll) -> list[object]:
+        bodies = await self._store.relay.serve(poll)
         self._booted = False
         updates: list[object] = [json.loads(body) for body in bodies]
         ids.for_agent(updates, self._channel, await ids.aliases_of(updates, self._store.read))
@@ -117,7 +134,7 @@ class Inbox:
             channel=self._channel,
             answer_within_s=self._settings.answer_within_s,
             rerun=self._settings.rerun,
-            present_s=present_s if self._polled_within(_AWAY_S) else None,
+            present_s=present_s if self._is_present() else None,
         )
         with suppress(StoreRefused, CommitUnknown):  # the store itself reports these
             self.outlook = await self._store.relay.tend(watch)
@@ -130,7 +147,8 @@ class Inbox:
         now = self.outlook
         recent = ((now.handed_s, _HANDED_S), (now.active_s, _ACTIVE_S))
         working = any(ago is not None and ago < within for ago, within in recent)
-        return working or (self._polled_within(_POLLED_S) and now.queued > 0)
+        owes = now.owed_s is not None and now.owed_s < _OWED_S and self._is_present()
+        return working or owes or (self._polled_within(_POLLED_S) and now.queued > 0)
 
     def close(self) -> None:
         self._closed = True
@@ -139,7 +157,7 @@ class Inbox:
     def problems(self) -> list[Problem]:
         now, name, outlook = self._clock.monotonic(), self._channel, self.outlook
         waiting = f"{outlook.queued:,} update(s) wait for it"
-        if not self._polled_within(_AWAY_S):
+        if not self._is_present():
             if (away_s := now - (self._polled_at or self._began)) <= _AWAY_S:
                 return []
             detail = f"{name}: the agent has not polled the relay for {spoken(away_s)}; {waiting}"
@@ -147,6 +165,6 @@ class Inbox:
             return [Problem("agent-down", detail + hint)]
         stuck_s = min(outlook.oldest_queued_s or 0, now - self._present_since)
         if stuck_s > max(self._settings.answer_within_s, 2 * _LONGEST_POLL_S):
-            detail = f"{name}: the agent polls, but has confirmed nothing for {spoken(stuck_s)}"
+            detail = f"{name}: the agent is there, but has confirmed nothing for {spoken(stuck_s)}"
             return [Problem("turns-stalled", f"{detail}; {waiting}")]
         return []

@@ -9,7 +9,7 @@ from aiohttp import web
 from midwatch.channels.telegram.api import ApiError
 from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core.clock import Clock
-from midwatch.core.errors import MidwatchError, describe
+from midwatch.core.errors import MidwatchError, Unavailable, describe
 from midwatch.core.logs import log
 from midwatch.core.protocols import Sender
 from midwatch.core.work import RELAYED, Problem, Send, SendResult
@@ -72,7 +72,7 @@ class Relay(Replies):
     async def drain(self) -> None:
         """Once nothing more is taken from Telegram: leave no update both there and here, and
         let the agent fetch and answer what we hold."""
-        await asyncio.gather(*map(_confirm, self.bots))
+        await asyncio.gather(*(_confirm(bot, self._store) for bot in self.bots))
         while any([await bot.inbox.is_busy() for bot in self.bots]):
             await self._clock.sleep(_LOOK_AGAIN_S)
 
@@ -85,9 +85,9 @@ class Relay(Replies):
                 log(logging.WARNING, "relay.updates_left", updates=count, detail=detail)
 
 
-async def _confirm(bot: RelayedBot) -> None:
+async def _confirm(bot: RelayedBot, store: Store) -> None:
     try:
         async with asyncio.timeout(_CONFIRM_WITHIN_S):
-            await bot.telegram.receiver.confirm()
-    except (ApiError, TimeoutError) as error:  # it offers them again, and we know them then
+            await bot.telegram.receiver.confirm(store.accept)
+    except (Unavailable, TimeoutError) as error:  # it offers them again, and we know them then
         log(logging.WARNING, "relay.unconfirmed", channel=bot.name, error=describe(error))

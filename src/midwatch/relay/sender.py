@@ -26,13 +26,13 @@ class Caller:
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-def receipt(call: Call, result: Any) -> str | None:
-    """The ids of the messages that it made."""
+def receipt(call: Call, result: Any) -> str:
+    """The ids of the messages that it made; or, with none, Telegram's word."""
     if not call.creates:
         return "ok"
     made = result if isinstance(result, list) else [result]
     found = [each.get("message_id") if isinstance(each, dict) else None for each in made]
-    return ",".join(map(str, found)) if found and all(type(i) is int for i in found) else None
+    return ",".join(map(str, found)) if found and all(type(i) is int for i in found) else "ok"
 
 
 class CallSender:
@@ -59,8 +59,10 @@ class CallSender:
         if ticket in self.made:
             return await self.made[ticket]
         stored = await self._call(send)
-        call = ids.for_telegram(stored, await ids.aliases_in(stored, self._store.read))
-        if call is None:
+        aliases = await ids.aliases_in(stored, self._store.read)
+        if (call := ids.for_telegram(stored, aliases)) is None:
+            if any(each.on_its_way and each.chat != send.address.chat for each in aliases):
+                return Undelivered("refused", "the message that it passes on is not delivered yet")
             return Undelivered("rejected", "the message that it changes was never delivered")
         try:
             result = await self._insist(call, mark, ticket)
@@ -74,9 +76,8 @@ class CallSender:
             gone = meaning.kind == "unreachable"
             return Undelivered("rejected", meaning.error) if gone else meaning
         self._failures.forget(send)
-        if (proof := receipt(call, result)) is None:
-            return Undelivered("unknown", "Telegram said ok, but gave no message id")
-        if mark and not wording.marked(call, mark):
+        proof = receipt(call, result)
+        if mark and proof != "ok" and not wording.marked(call, mark):
             await self._mark_apart(send, proof, mark)
         return Delivered(proof)
 
@@ -99,11 +100,11 @@ class CallSender:
                     call, moved = wording.without_quote(call).changed(chat_id=chat), True
                     continue
                 mendable = blames_content(error) and not error.mentions(*_ALREADY_SO)
-                if not mendable or not (plainer := wording.plainer(call)):
+                if not mendable or not (plainer := wording.plainer(call, str(error))):
                     raise
                 call = plainer
                 continue
-            if caller and receipt(call, result):
+            if caller:
                 caller.response = response
             return result
 

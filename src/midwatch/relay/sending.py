@@ -26,6 +26,7 @@ from midwatch.store.relay.calls import Alias, Post
 from midwatch.store.store import Store
 
 _REPLY_WITHIN_S = 4  # python-telegram-bot gives up after 5
+_UPLOAD_WITHIN_S = 15  # Hermes after 20; and only the real reply has the file's id
 _MOST_UNRECORDED = 1_000
 
 
@@ -34,10 +35,9 @@ class Sending:
         self, name: str, telegram: Telegram, settings: RelaySettings, store: Store, clock: Clock
     ) -> None:
         self.sender = CallSender(telegram, store)
-        self.me: object = None  # the bot, as getMe last described it
         self.closed = False  # the outbox has stopped
         self._name = name
-        self._api = telegram.api
+        self._api, self._receiver = telegram.api, telegram.receiver
         self._settings = settings
         self._store = store
         self._clock = clock
@@ -71,12 +71,14 @@ class Sending:
         except Unavailable as error:
             return self._reply(await self._bypass(call, post, aliases, error), aliases)
         if stored.in_turn:
-            await self._clock.wait(caller.settled, _REPLY_WITHIN_S)
+            await self._clock.wait(
+                caller.settled, _UPLOAD_WITHIN_S if call.uploads else _REPLY_WITHIN_S
+            )
         if caller.response:
             return self._reply(caller.response, aliases)
         del self.sender.callers[post.key]
         given = await self._store.relay.take_over(stored.id, call.count)
-        return wire.ok(ids.stand_in(call, given, self.me, self._clock.now_ms()))
+        return wire.ok(ids.stand_in(call, given, self._receiver.me, self._clock.now_ms()))
 
     def _post(self, call: Call, ticket: str) -> Post:
         assert call.chat_id
@@ -96,6 +98,7 @@ class Sending:
             digest=digest(json.dumps(content, sort_keys=True)),
             answers=says and not self._settings.is_notice(text),
             changes=None if call.creates else f"{call.name} {target if call.edits else ticket}",
+            target=target,
         )
 
     async def settle(self, send: Send, result: SendResult) -> None:
@@ -132,8 +135,8 @@ class Sending:
         result: SendResult = Undelivered("rejected", "the agent was left to try again itself")
         try:
             response = await self.pass_on(call, aliases)
-            if response.status == 200 and (proof := receipt(call, response.result())):
-                result = Delivered(proof)
+            if response.status == 200:
+                result = Delivered(receipt(call, response.result()))
             return response
         finally:
             made.set_result(result)

@@ -13,7 +13,7 @@ _SPECIAL = {"markdownv2": r"[_*\[\]()~`>#+\-=|{}.!\\]", "markdown": r"[_*`\[]"}
 _TAG = re.compile(
     r"</?(b|strong|i|em|u|ins|s|strike|del|span|tg-\w+|a|code|pre|blockquote)\b[^<>]*>"
 )
-_LINK = re.compile(r"""<a\s[^<>]*?href=["']([^"'<>]+)["'][^<>]*>""")
+_LINK = re.compile(r"""href=["']([^"']+)""")
 
 
 def _mode(call: Call) -> str:
@@ -24,13 +24,17 @@ def _key(call: Call) -> str:
     return "text" if "text" in call.params else "caption"
 
 
+def _address(tag: re.Match[str]) -> str:
+    return f"({link[1]}) " if (link := _LINK.search(tag[0])) else ""
+
+
 def plain_text(call: Call) -> str:
     """Without its escapes. Markdown's own signs stay, since in broken markup they may be text."""
     if isinstance(rich := call.nested("rich_message"), dict):
         return str(rich.get("markdown") or rich.get("html") or "")
     text, mode = str(call.params.get(_key(call)) or ""), _mode(call)
     if mode == "html":
-        return html.unescape(_TAG.sub("", _LINK.sub(r"(\1) ", text)))
+        return html.unescape(_TAG.sub(_address, text))
     return re.sub(rf"\\({_SPECIAL[mode]})", r"\1", text) if mode in _SPECIAL else text
 
 
@@ -48,16 +52,18 @@ def marked(call: Call, mark: str) -> Call | None:
     return call.changed(**{key: f"{call.params.get(key) or ''}\n\n{mark}".removeprefix("\n\n")})
 
 
-def plainer(call: Call) -> Call | None:
+def plainer(call: Call, refusal: str) -> Call | None:
     """What the agent would have tried, had it seen the refusal. None if nothing is plainer."""
-    text = plain_text(call)
+    text, unquoted = plain_text(call), without_quote(call)
+    if unquoted.params != call.params and "not found" in refusal:
+        return unquoted
     bare = call.changed(parse_mode=None, entities=None, caption_entities=None, rich_message=None)
     if "rich_message" in call.params:
         method = "sendMessage" if call.creates else call.method
         return replace(bare.changed(text=text), method=method)
     if bare.params != call.params:
         return bare.changed(**{_key(call): text}) if text else bare
-    if (unquoted := without_quote(call)).params != call.params:
+    if unquoted.params != call.params:
         return unquoted
     if call.name == "sendphoto" and call.uploads:  # an odd shape is still welcome as a document
         uploads = [("document" if field == "photo" else field, f) for field, f in call.uploads]

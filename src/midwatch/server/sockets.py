@@ -48,7 +48,13 @@ def url_of(bound: socket.socket) -> str:
 
 
 async def serve(app: web.Application, bound: socket.socket, stack: AsyncExitStack) -> None:
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=2)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=2,
+        max_line_size=100_000,  # a bot may put a whole message in the query
+    )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, bound, backlog=1_024).start()

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from midwatch.core.clock import outage_backoff_s, spoken
 from midwatch.core.types import Attachment
-from midwatch.core.work import Address, Delivered, Part, Send, SendResult, Undelivered
+from midwatch.core.work import RELAYED, Address, Delivered, Part, Send, SendResult, Undelivered
 from midwatch.store import rows
 from midwatch.store.database import Row
 from midwatch.store.rows import MessageRow, SendRow
@@ -126,11 +126,15 @@ def _give_up_if_due(tx: Tx, row: SendRow, outage_s: float) -> None:
 
 
 def _obey_limit(tx: Tx, row: SendRow, result: Undelivered) -> None:
-    """A refusal does not say whose limit it is. A second limited chat means: everyone's."""
+    """A refusal does not say whose limit it is. A second limited chat means: everyone's.
+
+    Not so for an agent's own calls, which nobody paces: each of its chats may well be limited.
+    """
     until_at = tx.after(max(result.wait_s, 1))
     limited = dict(tx.run("limited_chats", channel=row.channel, now=tx.now))
     _pause(tx, row.channel, row.chat, "limit", until_at, result.error)
-    if limited.keys() - {row.chat} and until_at > limited.get("", 0):
+    others = limited.keys() - {row.chat} and not row.channel.endswith(RELAYED)
+    if others and until_at > limited.get("", 0):
         _pause(tx, row.channel, "", "limit", until_at, result.error)
 
 

@@ -36,7 +36,9 @@ class Receiver:
         # The kinds of update to ask for. An empty list undoes any filter that an earlier program
         # left on this bot, and None leaves it as it is.
         self.kinds: list[str] | None = []
+        self.me: object = None  # the bot, as Telegram describes it
         self._read = read
+        self._in_hand: list[dict[str, Any]] = []
         self._api = api
         self._bot = bot
         self._webhook = webhook
@@ -70,6 +72,7 @@ class Receiver:
                 if error.status != 404 and not error.mentions("http 404"):
                     raise
                 me = None  # a stand-in for Telegram may lack it; a bad token fails the next call
+            self.me = me
             username = str(me.get("username", "")) if isinstance(me, dict) else ""
             self._bot, self._identified = replace(self._bot, username=username), True
             log(logging.INFO, "channel.connected", channel=self._bot.channel, bot=username)
@@ -83,13 +86,19 @@ class Receiver:
         if not updates:
             await self._clock.sleep(max(began + _SHORTEST_POLL_S - self._clock.monotonic(), 0))
             return
+        if not await self._take(updates, accept):
+            await self._clock.sleep(_SHORTEST_POLL_S)
+
+    async def _take(self, updates: list[dict[str, Any]], accept: Accept) -> bool:
+        """Whether any was new. The store goes on with them even if this is cancelled."""
+        self._in_hand = updates
         results = await accept([self._read(update, self._bot) for update in updates])
+        self._in_hand = []
         for update, result in zip(updates, results, strict=True):
             if isinstance(result, Unavailable):
                 raise result
             self._offset = update["update_id"] + 1
-        if all(isinstance(result, Accepted) and result.repeat for result in results):
-            await self._clock.sleep(_SHORTEST_POLL_S)
+        return not all(isinstance(result, Accepted) and result.repeat for result in results)
 
     async def _get_updates(self) -> list[dict[str, Any]]:
         params: dict[str, object] = {"timeout": _LONG_POLL_S, **self._filter()}
@@ -111,8 +120,10 @@ class Receiver:
     def _filter(self) -> dict[str, object]:
         return {} if self.kinds is None else {"allowed_updates": self.kinds}
 
-    async def confirm(self) -> None:
+    async def confirm(self, accept: Accept) -> None:
         """After the last poll, so that whoever polls next is not given what we have taken."""
+        if self._in_hand:
+            await self._take(self._in_hand, accept)
         if self._offset is not None:
             await self._api.call("getUpdates", {"offset": self._offset, "limit": 1, "timeout": 0})
 
@@ -190,4 +201,5 @@ class Receiver:
 
 
 def _is_update(update: object) -> bool:
-    return isinstance(update, dict) and type(update.get("update_id")) is int
+    found = update.get("update_id") if isinstance(update, dict) else None
+    return type(found) is int and abs(found) < 2**62

@@ -13,6 +13,7 @@ _PHOTO_TYPES = ("image/jpeg", "image/png")
 _PHOTO_BYTES = 10_000_000
 _CHAT_IS_GONE = ("chat not found", "peer_id_invalid", "user is deactivated", "chat was deleted")
 _NOT_THE_CONTENT = (*_CHAT_IS_GONE, "thread not found", "topic_closed", "topic_deleted")
+_OUTAGE = (502, 503)  # any other failure may be of this one part, and may follow its arrival
 _MOST_PACED_CHATS = 10_000
 _MOST_UNANSWERED = 20  # while Telegram works otherwise; more would only flood the chat with copies
 
@@ -45,9 +46,10 @@ class Failures:
 
     def meaning(self, send: Send, error: ApiError) -> Undelivered:
         unanswered = self._unanswered.pop(send.key, 0) + 1
-        if error.unanswered and self._is_reachable():
+        is_outage = error.status in _OUTAGE or error.mentions(*(f"http {n}," for n in _OUTAGE))
+        if error.may_have_arrived and not is_outage and self._is_reachable():
             if unanswered >= _MOST_UNANSWERED:
-                said = f"{unanswered} tries got no answer, and each may have arrived"
+                said = f"{unanswered} tries got no receipt, and each may have arrived"
                 return Undelivered("held", f"{said}: {error}")
             self._unanswered[send.key] = unanswered
         return _meaning(error)

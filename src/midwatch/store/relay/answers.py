@@ -22,6 +22,8 @@ class Open(NamedTuple):
     since: int
     active_at: int | None
     doubted_at: int | None
+    served_to: int
+    servings: int
 
 
 class Answer(NamedTuple):

@@ -29,6 +29,7 @@ class Post(Struct, frozen=True, kw_only=True):
     digest: str
     answers: bool
     changes: str | None  # None if it makes a new message
+    target: int | None  # the id of the message that it changes
 
     def without_files(self) -> Self:
         return replace(self, files=())
@@ -43,6 +44,7 @@ class Alias(NamedTuple):
     provisional: int
     chat: str
     real: int | None
+    on_its_way: int
 
 
 def record(tx: Tx, post: Post, attended: Collection[str] | None) -> Stored | Unavailable:
@@ -54,7 +56,7 @@ def record(tx: Tx, post: Post, attended: Collection[str] | None) -> Stored | Una
     address, since = post.address, tx.after(-_RETRIED_WITHIN_S)
     if post.changes is None and attended is not None:
         same = {"digest": post.digest, "conversation": address.conversation}
-        for message, key in tx.run("calls_unreplied", since=since, **same):
+        for message, key in tx.run("calls_unreplied", since=since, just_now=tx.after(-60), **same):
             if key not in attended:
                 return Stored(message, in_turn=False)
     part = Part(post.text, post.layout, *post.files[:1])
@@ -77,7 +79,12 @@ def _answers(tx: Tx, post: Post) -> bool:
     of an answer that has been counted."""
     if post.changes is None or not post.answers:
         return post.answers
-    return tx.run("latest_call_answers", conversation=post.address.conversation) == [(0,)]
+    return any(
+        not answered and post.target in (provisional, *_ids(receipt or ""))
+        for answered, receipt, provisional in tx.run(
+            "latest_call", conversation=post.address.conversation
+        )
+    )
 
 
 def _replace_edits(tx: Tx, post: Post) -> None:
@@ -97,8 +104,8 @@ def take_over(tx: Tx, message: str, count: int) -> list[int]:
     if given := [provisional for (provisional,) in tx.run("aliases_of", message=message)]:
         return given
     (part,) = sends.reply_parts(tx, message)
-    if part.receipt:
-        return _ids(part.receipt)
+    if real := _ids(part.receipt or ""):
+        return real
     for place in range(count):
         tx.counters["provisional"] += 1
         given.append(FIRST_PROVISIONAL + tx.counters["provisional"] % _PROVISIONAL_IDS)

@@ -10,7 +10,7 @@ from midwatch.store.relay import answers, updates
 from midwatch.store.relay.answers import Open, find
 from midwatch.store.tx import Tx
 
-_PATIENCE_WHILE_TYPING = 6  # times `answer_within`: an agent also types while its model hangs
+PATIENCE_WHILE_TYPING = 6  # times `answer_within`: an agent also types while its model hangs
 # After a restart an agent resumes some turns itself, and an early offer would double them.
 _GRACE_S, _QUIET_S = 20, 15
 _MOST_OFFERS = 2
@@ -30,6 +30,7 @@ class Outlook(Struct, frozen=True):
     queued: int = 0
     oldest_queued_s: float | None = None
     handed_s: float | None = None
+    owed_s: float | None = None  # the latest hand-over of one to which an answer is owed
     active_s: float | None = None
 
 
@@ -57,7 +58,7 @@ def _judge(tx: Tx, update: Open, watch: Watch) -> bool:
     quiet_s = min(waited_s, (tx.now - (update.active_at or 0)) / 1000, present_s)
     doubted = update.doubted_at is not None and update.doubted_at <= tx.after(-_GRACE_S)
     forgotten = doubted and quiet_s >= _QUIET_S
-    longest_s = watch.answer_within_s * _PATIENCE_WHILE_TYPING
+    longest_s = watch.answer_within_s * PATIENCE_WHILE_TYPING
     overdue = quiet_s >= watch.answer_within_s or min(waited_s, present_s) >= longest_s
     if not (forgotten or overdue) or _has_answer(tx, update):
         return False

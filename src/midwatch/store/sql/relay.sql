@@ -1,5 +1,6 @@
 -- name: open_updates
-SELECT {message_row}, u.update_id, u.expects, u.served, u.since, u.active_at, u.doubted_at
+SELECT {message_row}, u.update_id, u.expects, u.served, u.since, u.active_at, u.doubted_at,
+    u.served_to, u.servings
 FROM messages m JOIN updates u ON u.message = m.id WHERE m.closed_at IS NULL;
 
 -- name: insert_update
@@ -22,7 +23,7 @@ ORDER BY m.seq;
 
 -- A chat waits while it is not known whether an earlier message of its must be offered again.
 -- name: updates_to_serve
-SELECT m.id, u.update_id, u.served, u.body FROM messages m JOIN updates u ON u.message = m.id
+SELECT m.id, u.update_id, u.body FROM messages m JOIN updates u ON u.message = m.id
 WHERE m.closed_at IS NULL AND m.state = 'queued' AND m.channel = :channel AND m.chat NOT IN (
     SELECT r.chat FROM messages r JOIN updates d ON d.message = r.id
     WHERE r.closed_at IS NULL AND r.state = 'running' AND d.doubted_at > :doubted_after
@@ -30,7 +31,7 @@ WHERE m.closed_at IS NULL AND m.state = 'queued' AND m.channel = :channel AND m.
 ORDER BY m.seq LIMIT :limit;
 
 -- name: set_served
-UPDATE updates SET served = :served WHERE message = :message;
+UPDATE updates SET served = :served, served_to = :offset, servings = :servings WHERE message = :message;
 
 -- name: set_handed
 UPDATE updates SET since = :now WHERE message = :message;
@@ -72,6 +73,7 @@ WHERE closed_at IS NULL AND state IN ('queued', 'running') AND lane = 'relay'
 SELECT count(CASE WHEN m.state = 'queued' THEN 1 END),
     min(CASE WHEN m.state = 'queued' THEN u.since END),
     max(CASE WHEN m.state = 'running' THEN u.since END),
+    max(CASE WHEN m.state = 'running' AND u.expects = 'answer' THEN u.since END),
     max(u.active_at)
 FROM messages m JOIN updates u ON u.message = m.id
 WHERE m.closed_at IS NULL AND m.state IN ('queued', 'running') AND m.channel = :channel;
@@ -105,15 +107,24 @@ VALUES (:message, :digest, :answers, :changes, 0);
 -- name: call_answers
 SELECT answers FROM calls WHERE message = :message;
 
--- name: latest_call_answers
-SELECT c.answers FROM messages m JOIN calls c ON c.message = m.id
+-- name: latest_call
+SELECT c.answers, s.receipt, (SELECT min(provisional) FROM aliases a WHERE a.message = m.id)
+FROM messages m JOIN calls c ON c.message = m.id JOIN sends s ON s.message = m.id
 WHERE m.conversation = :conversation AND m.state <> 'rejected' AND c.changes IS NULL
 ORDER BY m.seq DESC LIMIT 1;
 
+-- Once the agent has moved on, by another call or after a while by a new update, it is no retry.
 -- name: calls_unreplied
 SELECT m.id, m.dedupe_key FROM calls c JOIN messages m ON m.id = c.message
 WHERE c.replied = 0 AND c.digest = :digest AND m.conversation = :conversation
   AND m.received_at > :since AND m.state IN ('delivering', 'held', 'answered')
+  AND NOT EXISTS (
+    SELECT 1 FROM messages l JOIN calls later ON later.message = l.id
+    WHERE l.conversation = :conversation AND l.seq > m.seq AND later.replied = 1
+  ) AND (m.received_at > :just_now OR NOT EXISTS (
+    SELECT 1 FROM messages l JOIN updates u ON u.message = l.id
+    WHERE l.conversation = :conversation AND u.served > m.seq
+  ))
 ORDER BY m.seq;
 
 -- name: calls_replaced
@@ -145,9 +156,8 @@ SELECT provisional FROM aliases WHERE message = :message ORDER BY place;
 UPDATE aliases SET real_id = :real_id WHERE message = :message AND place = :place;
 
 -- name: aliases
-SELECT provisional, chat, real_id FROM aliases WHERE provisional IN (:ids)
-UNION
-SELECT provisional, chat, real_id FROM aliases WHERE real_id IN (:ids);
+SELECT a.provisional, a.chat, a.real_id, s.in_line FROM aliases a JOIN sends s ON s.message = a.message
+WHERE a.provisional IN (:ids) OR a.real_id IN (:ids);
 
 -- name: shift_updates
 UPDATE updates

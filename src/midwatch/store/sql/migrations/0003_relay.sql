@@ -4,6 +4,8 @@ CREATE TABLE updates (
     update_id  INTEGER NOT NULL,
     expects    TEXT NOT NULL CHECK (expects IN ('answer', 'perhaps', 'nothing')),
     served     INTEGER,           -- from the sequence: since when it is in the reply to each poll
+    served_to  INTEGER NOT NULL DEFAULT 0,  -- the offset of the latest such poll,
+    servings   INTEGER NOT NULL DEFAULT 0,  -- and how many in a row have had that offset
     since      INTEGER NOT NULL,  -- when it came, and later when it was handed over
     active_at  INTEGER,           -- the agent's latest sign of work in its chat
     doubted_at INTEGER,           -- when the agent came back from a restart, with this unanswered

@@ -23,7 +23,7 @@ class Account(Struct, array_like=True, gc=False):
     # for a claim that no check covers.
     state: str
     since: int
-    moved: int  # when it came to its state
+    moved: int  # when it came to its state; or when a relay must have judged it
     reason: str | None = None
     whole: bool = False  # every entry of it has been read
     has_reply: bool = False
@@ -63,6 +63,7 @@ class _Detail(Struct, gc=False):
     conversation: str = ""
     by: str = ""
     owed: bool | None = None  # only a relay's hand-over has it
+    within_s: int = 0  # and how long the relay itself may wait, while its agent types
     send: int = 0
     text: str | None = None  # only a send's first entry has it
     notice: bool = False
@@ -110,6 +111,7 @@ def enter(
 
 def _move(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
     account.state, account.moved, account.shown_at = state, entry.at, 0
+    account.moved += 1000 * detail.within_s
     if state != "running" or detail.owed:
         account.reason = entry.note
     if detail.by == "operator":  # a retry gets the whole time again

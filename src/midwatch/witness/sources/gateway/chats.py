@@ -71,7 +71,7 @@ class Chats:
     def _late(self) -> tuple[list[Chat], int]:
         sending_s = min(self.within_s, _SENDING_S)
         cutoffs = (self.now_ms - round(1000 * seconds) for seconds in (self.within_s, sending_s))
-        return self.mirror.late(next(cutoffs), next(cutoffs), _MOST)
+        return self.mirror.late(self.now_ms, next(cutoffs), next(cutoffs), _MOST)
 
     def _look_up(self, ids: list[str]) -> bool:
         """Texts are not in the journal. True if the store showed an account to belong elsewhere."""

@@ -27,7 +27,8 @@ CREATE INDEX accounts_past ON accounts (since) WHERE state IN ('answered', 'gone
 PRAGMA user_version = 1;
 """
 _LATE = """(state IN ('failed', 'held') OR since <= :cutoff AND (
-    state IN ('queued', 'running') OR state = 'delivering' AND moved <= :sending_cutoff))"""
+    state = 'queued' OR state = 'running' AND moved <= :now
+    OR state = 'delivering' AND moved <= :sending_cutoff))"""
 
 _decode = msgspec.json.Decoder(Account).decode
 
@@ -137,11 +138,13 @@ class Mirror:
             ORDER BY since, id LIMIT ?"""
         return {key: _decode(value) for key, value in self._rows(sql, (limit,))}
 
-    def late(self, cutoff: int, sending_cutoff: int, limit: int) -> tuple[list[Chat], int]:
+    def late(
+        self, now: int, cutoff: int, sending_cutoff: int, limit: int
+    ) -> tuple[list[Chat], int]:
         """The chats that have waited longest, and how many there are in all."""
         sql = f"""SELECT conversation, code, count(*), min(id), max(id), count(*) OVER ()
             FROM accounts WHERE {_LATE} GROUP BY conversation, code ORDER BY min(id) LIMIT :limit"""
-        values = {"cutoff": cutoff, "sending_cutoff": sending_cutoff, "limit": limit}
+        values = {"now": now, "cutoff": cutoff, "sending_cutoff": sending_cutoff, "limit": limit}
         found = self._rows(sql, values)
         return [Chat(*row[:-1]) for row in found], found[0][-1] if found else 0
 
