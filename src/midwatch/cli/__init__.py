@@ -10,7 +10,9 @@ from midwatch.cli import (
     backup,
     chat,
     check,
+    doctor,
     drill,
+    export,
     init,
     journal,
     messages,
@@ -40,6 +42,8 @@ app.command(witness.app)
 app.command(drill.app)
 app.command(backup.app)
 app.command(backup.restore)
+app.command(doctor.doctor)
+app.command(export.export)
 app.command(roles.roles)
 app.command(service.service)
 

@@ -161,15 +161,17 @@ def render_restored(done: "Restored") -> None:
     for each in done.gateways:
         say(f"The gateway forgets all that came after the snapshot ({each.store}).")
         again = [m for m in each.repeated if m.state not in ("failed", "held")]
-        _list(
+        list_messages(
             "These were unfinished then, so their turns, tools and replies may be repeated", again
         )
-        _list("These came later and are unfinished; they will not be answered", each.dropped or [])
+        list_messages(
+            "These came later and are unfinished; they will not be answered", each.dropped or []
+        )
         if each.dropped is None:
             say("The store that was replaced cannot be read, so what it still owed is not known.")
 
 
-def _list(heading: str, messages: "list[Unfinished]") -> None:
+def list_messages(heading: str, messages: "list[Unfinished]") -> None:
     if messages:
         say(f"{heading} ({len(messages):,}):")
     for message in messages[:_MOST_LISTED]:

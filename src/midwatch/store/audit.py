@@ -40,7 +40,7 @@ def tail(db: Connection, entries: int) -> list[str]:
     position = (chain.floor_seq, chain.floor_hash)
     if found and after > chain.floor_seq:
         position = (found[0].seq, found.pop(0).hash)
-    faults, position = _follow(position, found)
+    faults, position = follow(position, found)
     return faults + _check_head(chain, position)
 
 
@@ -67,7 +67,7 @@ def _verify_chain(db: Connection, chain: Chain, report: Report) -> None:
             if chain.floor_seq > position[0]:  # retention has overtaken us
                 position = (chain.floor_seq, chain.floor_hash)
             page = journal.entries_after(db, chain.node, position[0], _PAGE)
-            faults, position = _follow(position, page)
+            faults, position = follow(position, page)
             report.faults += faults or [*_vanished(db, page), *claims.faults(db, page)]
         report.entries += len(page)
         for entry in page:
@@ -84,7 +84,7 @@ def _verify_chain(db: Connection, chain: Chain, report: Report) -> None:
             return
 
 
-def _follow(position: tuple[int, str], page: Iterable[Entry]) -> tuple[list[str], tuple[int, str]]:
+def follow(position: tuple[int, str], page: Iterable[Entry]) -> tuple[list[str], tuple[int, str]]:
     faults = []
     seq, previous = position
     for e in page:
@@ -106,7 +106,7 @@ def _check_head(chain: Chain, position: tuple[int, str]) -> list[str]:
 
 def _vanished(db: Connection, page: list[Entry]) -> list[str]:
     """Retention removes a message only after its entries are old enough to go too; so one that
-    is gone must be named by a later `store.pruned`."""
+    is gone must be named by a later `store.pruned`, or by a repair's `store.lost`."""
     ids = {entry.message for entry in page if entry.message}
     missing = ids - {message for (message,) in db.run("stored_ids", ids=list(ids))}
     if missing:

@@ -1,7 +1,7 @@
 """What differs between SQLite and PostgreSQL, and the named queries that do not."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -33,6 +33,12 @@ class Connection(Protocol):
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None: ...
 
     def run_schema(self, sql: str, /) -> None: ...
+
+    def tables(self) -> dict[str, list[str]]:
+        """Each that the database itself lists, with its columns."""
+
+    def scan(self, table: str) -> Generator[Row, None, None]:
+        """All its rows, in the order of its key, with one at a time in memory."""
 
     def check_pages(self) -> list[str]:
         """Physical damage, as far as this database lets a client see it."""
@@ -67,6 +73,15 @@ def database_for(folder: Path, url: str | None) -> Database:
             'Install Midwatch with its extra: pip install ".[postgres]"'
         ) from None
     return Postgres(url)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def scanning(table: str, key: Iterable[str]) -> str:
+    order = ", ".join(map(quoted, key))
+    return f"SELECT * FROM {quoted(table)}" + (f" ORDER BY {order}" if order else "")
 
 
 @cache

@@ -16,7 +16,7 @@ from midwatch.store.sqlite import Sqlite
 
 MARKER = "store.json"
 ADDRESS = "gateway.url"
-_TAIL_ENTRIES = 1_000
+TAIL_ENTRIES = 1_000
 
 
 class Marker(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,7 +55,7 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
         try:
             with db.transaction():
                 migrations.migrate(db, stored_format)
-                if faults := audit.invariants(db) + audit.tail(db, _TAIL_ENTRIES):
+                if faults := audit.invariants(db) + audit.tail(db, TAIL_ENTRIES):
                     raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
         except BaseException:
             db.close()

@@ -1,7 +1,7 @@
 """PostgreSQL through psycopg. The tables live in a schema of their own, `midwatch`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ from midwatch.core.errors import (
     StoreUnusable,
 )
 from midwatch.core.secrets import Secret, redact
-from midwatch.store.database import Condition, Connection, Row, queries
+from midwatch.store.database import Condition, Connection, Row, queries, quoted, scanning
 
 _GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")
 # Without these, either end of a cut connection would wait for hours.
@@ -38,6 +38,19 @@ _SESSION = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';
+"""
+# Not information_schema, which would hide a table that this user may not read.
+_COLUMNS = """
+    SELECT t.relname, array_agg(c.attname::text ORDER BY c.attnum)
+    FROM pg_class t JOIN pg_attribute c ON c.attrelid = t.oid
+    WHERE t.relnamespace = 'midwatch'::regnamespace AND t.relkind = 'r'
+      AND c.attnum > 0 AND NOT c.attisdropped
+    GROUP BY t.relname ORDER BY t.relname
+"""
+_KEY = """
+    SELECT c.attname FROM pg_constraint k
+    JOIN pg_attribute c ON c.attrelid = k.conrelid AND c.attnum = ANY(k.conkey)
+    WHERE k.conrelid = %s::regclass AND k.contype = 'p' ORDER BY array_position(k.conkey, c.attnum)
 """
 _DAMAGE = (
     errors.DataCorrupted,
@@ -163,6 +176,13 @@ class PostgresConnection:
         ):
             sql = re.sub(rf"\b{ours}\b", theirs, sql)
         self._db.execute(sql.encode())
+
+    def tables(self) -> dict[str, list[str]]:
+        return dict(self._db.execute(_COLUMNS).fetchall())
+
+    def scan(self, table: str) -> Generator[Row, None, None]:
+        key = self._db.execute(_KEY, [quoted(table)])
+        yield from self._db.cursor().stream(scanning(table, (name for (name,) in key)).encode())
 
     def check_pages(self) -> list[str]:
         return []  # the server checks its own pages as it reads them

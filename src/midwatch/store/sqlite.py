@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
 from operator import itemgetter
@@ -15,13 +15,17 @@ import msgspec
 from midwatch.core import files
 from midwatch.core.errors import CommitUnknown, ConfigError, StoreRefused, StoreUnusable
 from midwatch.store import mounts
-from midwatch.store.database import Condition, Connection, Row, queries
+from midwatch.store.database import Condition, Connection, Row, queries, scanning
 
 WAL_KEEP_BYTES = 16 * 1024 * 1024
 _BUSY_TIMEOUT_MS = 5_000
 _MOST_WRITE_BYTES = 64 * 1024  # SQLite's largest page; its file layer cuts longer writes short
 # Comparing every index with its table takes several times as long as reading every page.
 _FULL_CHECK_BYTES = 64 * 1024 * 1024
+_COLUMNS = """
+    SELECT t.name, c.name FROM sqlite_schema t, pragma_table_xinfo(t.name) c
+    WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' AND c.hidden <> 1 ORDER BY t.name, c.cid
+"""
 
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError, apsw.SQLError)
 _PASSING = (
@@ -165,6 +169,18 @@ class SqliteConnection:
 
     def run_schema(self, sql: str, /) -> None:
         self._db.execute(sql).fetchall()
+
+    def tables(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for table, column in self._db.execute(_COLUMNS):
+            found.setdefault(table, []).append(column)
+        return found
+
+    def scan(self, table: str) -> Generator[Row, None, None]:
+        key = self._db.execute(
+            "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [table]
+        )
+        yield from self._db.execute(scanning(table, (name for (name,) in key)))
 
     def check_pages(self) -> list[str]:
         small = self._path.stat().st_size <= _FULL_CHECK_BYTES

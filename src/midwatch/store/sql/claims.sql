@@ -25,4 +25,4 @@ DELETE FROM claims WHERE id IN (:ids);
 
 -- name: claim_pruned
 SELECT 1 FROM journal
-WHERE node = :node AND seq > :after AND event = 'claims.pruned' AND detail LIKE :like LIMIT 1;
+WHERE node = :node AND seq > :after AND event IN ('claims.pruned', 'claims.lost') AND detail LIKE :like LIMIT 1;

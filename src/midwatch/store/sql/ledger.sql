@@ -44,7 +44,8 @@ SELECT seq, message, text FROM sends WHERE message IN (:ids);
 SELECT id FROM messages WHERE id IN (:ids);
 
 -- name: pruned_after
-SELECT detail FROM journal WHERE node = :node AND seq > :after AND event = 'store.pruned';
+SELECT detail FROM journal
+WHERE node = :node AND seq > :after AND event IN ('store.pruned', 'store.lost');
 
 -- name: record_gap
 INSERT INTO clock_gaps (at, length_ms) VALUES (:now, :length_ms);

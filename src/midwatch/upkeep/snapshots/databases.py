@@ -2,19 +2,31 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import apsw
 
 from midwatch.homes import sqlite
+from midwatch.store.database import quoted
 from midwatch.upkeep.snapshots import tree
 
+R = TypeVar("R")
+
+NAMES = (".db", ".sqlite", ".sqlite3")
 MAGIC = b"SQLite format 3\0"
 SIDECARS = ("-wal", "-shm", "-journal")
 _BUSY_TRIES = 20
 _WITHIN_S = 86_400
+
+
+def connect(
+    file: Path, flags: int = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+) -> apsw.Connection:
+    """By its URI, which can hold a name that is not UTF-8."""
+    return apsw.Connection(file.absolute().as_uri(), flags=flags | apsw.SQLITE_OPEN_URI)
 
 
 def copy(file: Path, source: BinaryIO, target: Path) -> None:
@@ -30,7 +42,7 @@ def copy(file: Path, source: BinaryIO, target: Path) -> None:
             if not Path(f"{file}-wal").exists():  # the file is then all of it, byte for byte
                 tree.pour(source, os.fstat(source.fileno()).st_size, fresh)
                 return
-        with closing(apsw.Connection(str(target))) as into:
+        with closing(connect(target)) as into:
             into.pragma("journal_mode", "off")
             into.pragma("synchronous", "off")  # the whole snapshot is synced later
             with into.backup("main", db, "main") as backup:
@@ -51,7 +63,7 @@ def is_cut_off(file: Path) -> bool:
     journal; so the two are kept together, as they are."""
     if not Path(f"{file}-journal").exists():
         return False
-    with closing(apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+    with closing(connect(file, apsw.SQLITE_OPEN_READONLY)) as db:
         try:
             db.pragma("schema_version")
         except apsw.Error as error:
@@ -61,32 +73,52 @@ def is_cut_off(file: Path) -> bool:
 
 def count_rows(file: Path) -> dict[str, int]:
     """Of a database that nobody writes. Raises sqlite.Damaged if it is not sound."""
+    return read_at_rest(file, checked_rows)
+
+
+def read_at_rest(file: Path, reader: Callable[[apsw.Connection], R]) -> R:
+    """With no lock, and no regard to a WAL or a journal."""
     flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     try:
         with closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=flags)) as db:
-            db.collation_needed(lambda db, name: db.create_collation(name, _by_code_point))
-            listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
-            kinds = {str(name): kind for name, kind in listed}
-            _check(db, [name for name, kind in kinds.items() if kind in ("table", "shadow")])
-            tables = sorted(name for name, kind in kinds.items() if kind == "table")
-            return {name: _count(db, name) for name in tables if not name.startswith("sqlite_")}
+            return reader(db)
     except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
         raise sqlite.Damaged(str(error)) from None
 
 
-def _check(db: apsw.Connection, tables: list[str]) -> None:
+def checked_rows(db: apsw.Connection, *, indexes_too: bool = False) -> dict[str, int]:
+    """An index cannot be compared with its table where only its owner knows its order."""
+    foreign = []
+
+    def stand_in(db: apsw.Connection, name: str) -> None:
+        foreign.append(name)
+        db.create_collation(name, _by_code_point)
+
+    db.collation_needed(stand_in)
+    listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
+    kinds = {str(name): kind for name, kind in listed}
+    stored = [name for name, kind in kinds.items() if kind in ("table", "shadow")]
+    faults = _faults(db, "integrity_check" if indexes_too else "quick_check", stored)
+    if faults and indexes_too and foreign:
+        faults = _faults(db, "quick_check", stored)
+    if faults:
+        raise sqlite.Damaged(faults[0][:200])
+    tables = sorted(name for name, kind in kinds.items() if kind == "table")
+    return {name: _count(db, name) for name in tables if not name.startswith("sqlite_")}
+
+
+def _faults(db: apsw.Connection, check: str, tables: list[str]) -> list[str]:
     """A table may need its owner's extension, such as a tokenizer. Its pages are checked still."""
     try:
-        said = db.execute("PRAGMA quick_check(1)").fetchall()
+        said = db.execute(f"PRAGMA {check}(1)").fetchall()
     except apsw.SQLError:
-        said = [row for table in tables for row in _check_one(db, table)]
-    if faults := [" ".join(str(line).split()) for (line,) in said if line != "ok"]:
-        raise sqlite.Damaged(faults[0][:200])
+        said = [row for table in tables for row in _check_one(db, check, table)]
+    return [" ".join(str(line).split()) for (line,) in said if line != "ok"]
 
 
-def _check_one(db: apsw.Connection, table: str) -> list[Any]:
+def _check_one(db: apsw.Connection, check: str, table: str) -> list[Any]:
     try:
-        return db.execute(f"PRAGMA quick_check({quoted(table)})").fetchall()
+        return db.execute(f"PRAGMA {check}({quoted(table)})").fetchall()
     except apsw.SQLError:  # its own function, in a constraint. Counting reads all its pages too
         return []
 
@@ -97,7 +129,3 @@ def _count(db: apsw.Connection, table: str) -> int:
 
 def _by_code_point(one: str, other: str) -> int:
     return (one > other) - (one < other)
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

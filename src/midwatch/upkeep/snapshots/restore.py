@@ -52,6 +52,7 @@ def restore(source: Vault, snapshot: Snapshot, progress: Progress = quietly) -> 
         vault.mark("restore", {"snapshot": snapshot.id, "in": str(source.path), "set_aside": first})
         swap.carry_out(progress)
         vault.log("restored", snapshot=snapshot.id)
+        vault.mark("repair", None)  # whatever one left halfway has now been replaced
         vault.mark("restore", None)
         if first == aside.id and snapshot.reason != "before-restore":
             retention.thin_out(vault, aside)

@@ -12,11 +12,10 @@ from midwatch.upkeep import disk, layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
 from midwatch.upkeep.snapshots import manifest, retention, tree
 from midwatch.upkeep.snapshots.copier import Copier
-from midwatch.upkeep.snapshots.databases import MAGIC
+from midwatch.upkeep.snapshots.databases import MAGIC, NAMES
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Reason, Snapshot
 from midwatch.upkeep.snapshots.vault import Vault
 
-_DATABASE_NAMES = (".db", ".sqlite", ".sqlite3")
 _FEW_ROWS = 20
 _MOST_NOTES = 20
 
@@ -144,7 +143,7 @@ def _damaged(
     stores = {file for home in layouts.homes_in(folder) for file in home.stores()}
     for path, entry in entries.items():
         must_be_one = (path in sound and sound[path].rows is not None) or folder / path in stores
-        if entry.damage and (must_be_one or path.endswith(_DATABASE_NAMES)):
+        if entry.damage and (must_be_one or path.endswith(NAMES)):
             yield path, entry.damage
         elif must_be_one and entry.kind == "file" and not _begins_as_database(files / path):
             yield path, "it is no longer a database" if entry.size else "it has been emptied"
@@ -169,6 +168,6 @@ def _notes(folder: Path, entries: Mapping[str, Entry], damaged: Mapping[str, str
             yield f"{shown(path)} is a damaged database, and was kept as it is"
         elif entry.kind == "link":
             real = Path(os.path.realpath(folder / path))
-            holds_data = real.is_dir() or path.endswith(_DATABASE_NAMES) or "/" not in path
+            holds_data = real.is_dir() or path.endswith(NAMES) or "/" not in path
             if holds_data and not real.is_relative_to(folder):
                 yield f"{shown(path)} is a link to {shown(real)}, which is not in the snapshot"

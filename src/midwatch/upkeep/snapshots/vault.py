@@ -80,8 +80,9 @@ class Vault:
         return self.survey()[0]
 
     def good(self) -> list[Snapshot]:
-        """Those that count as backups. What a restore replaced is kept, but is not one."""
-        return [s for s in self.snapshots() if not s.damaged and s.reason != "before-restore"]
+        """Those that count as backups. What a restore or a repair replaced is not one."""
+        set_aside = ("before-restore", "before-repair")
+        return [s for s in self.snapshots() if not s.damaged and s.reason not in set_aside]
 
     def find(self, name: str | None) -> Snapshot:
         """By its id or its number; with no name, the latest good one."""

@@ -1,0 +1,1 @@
+"""Examining a folder, and repairing what can be repaired without guessing."""

@@ -1,0 +1,89 @@
+"""The pages in a WAL or a rollback journal, which stand in for those in the database file."""
+
+import struct
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+PAGE_SIZES = tuple(512 << shift for shift in range(8))
+_WAL_ORDERS = {0x377F0682: "<", 0x377F0683: ">"}
+_WAL_HEAD, _FRAME_HEAD = 32, 24
+_JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+
+_Sum = tuple[int, int]
+
+
+class Overlay(NamedTuple):
+    file: Path
+    page_bytes: int
+    offsets: dict[int, int]  # by page number
+    pages: int  # the size of the database, or 0 where this does not say
+    broken: bool = False  # it holds commits that cannot be used, which SQLite drops without a word
+
+
+def overlay(database: Path) -> Overlay | None:
+    for suffix, read in (("-wal", _read_wal), ("-journal", _read_journal)):
+        file = Path(f"{database}{suffix}")
+        if file.is_file():
+            with file.open("rb") as source:
+                if found := read(file, source):
+                    return found
+    return None
+
+
+def _read_wal(file: Path, source: BinaryIO) -> Overlay | None:
+    head = source.read(_WAL_HEAD)
+    if len(head) < _WAL_HEAD:
+        return None
+    magic, _, page_bytes = struct.unpack_from(">3I", head)
+    order, total = _WAL_ORDERS.get(magic), struct.unpack_from(">2I", head, 24)
+    if not order or page_bytes not in PAGE_SIZES or _summed(head[:24], order, (0, 0)) != total:
+        return Overlay(file, 0, {}, 0, broken=True) if any(source.read(8_192)) else None
+    committed: dict[int, int] = {}
+    pending: dict[int, int] = {}
+    pages, sound, stranded = 0, True, 0
+    while len(frame := source.read(_FRAME_HEAD + page_bytes)) == _FRAME_HEAD + page_bytes:
+        number, size = struct.unpack_from(">2I", frame)
+        is_current = frame[8:16] == head[16:24]  # or it is left from before the last checkpoint
+        if sound := sound and is_current:
+            total = _summed(frame[:8] + frame[_FRAME_HEAD:], order, total)
+            sound = total == struct.unpack_from(">2I", frame, 16)
+        if not sound:
+            stranded += is_current and size > 0
+            continue
+        pending[number] = source.tell() - page_bytes
+        if size:
+            committed.update(pending)
+            pending, pages = {}, size
+    # One may be a commit that a power cut tore, which nobody was told had happened.
+    return Overlay(file, page_bytes, committed, pages, broken=stranded > 1)
+
+
+def _summed(data: bytes, order: str, start: _Sum) -> _Sum:
+    one, two = start
+    for first, second in struct.iter_unpack(order + "2I", data):
+        one = (one + first + two) & 0xFFFFFFFF
+        two = (two + second + one) & 0xFFFFFFFF
+    return one, two
+
+
+def _read_journal(file: Path, source: BinaryIO) -> Overlay | None:
+    """The pages as they were before a transaction that never committed."""
+    head = source.read(28)
+    if len(head) < 28 or not head.startswith(_JOURNAL_MAGIC):
+        return None
+    pages, sector, page_bytes = struct.unpack_from(">3I", head, 16)
+    if page_bytes not in PAGE_SIZES or not 32 <= sector <= 65_536:
+        return None
+    found, at = Overlay(file, page_bytes, {}, pages), 0
+    while len(head) == 28 and head.startswith(_JOURNAL_MAGIC):
+        records, nonce = struct.unpack_from(">2I", head, 8)
+        source.seek(at + sector)
+        for _ in range(records):
+            record = source.read(page_bytes + 8)
+            expected = (nonce + sum(record[page_bytes - 196 : 4 : -200])) & 0xFFFFFFFF
+            if len(record) < page_bytes + 8 or int.from_bytes(record[-4:]) != expected:
+                return found
+            found.offsets.setdefault(int.from_bytes(record[:4]), source.tell() - page_bytes - 4)
+        source.seek(at := -(-source.tell() // sector) * sector)
+        head = source.read(28)
+    return found
