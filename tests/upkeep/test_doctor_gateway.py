@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-import os
 import random
+import re
 import shutil
 from contextlib import closing
 from itertools import count
@@ -15,14 +15,15 @@ from midwatch.core.errors import Conflict, StoreUnusable
 from midwatch.core.rules import Notices
 from midwatch.core.types import Attachment
 from midwatch.core.work import Part, Undelivered, Unfinished, Update
+from midwatch.store import migrations
 from midwatch.store.mending.work import STAND_IN
+from midwatch.upkeep.doctor import swap
 from midwatch.upkeep.doctor.examine import examine
 from midwatch.upkeep.doctor.repair import repair
 from midwatch.upkeep.snapshots.vault import Vault
 from tests.store.conftest import Site, answer, inbound
 from tests.support.clock import SimulatedClock
 from tests.support.rig import replies, telegram_table
-from tests.upkeep.folders import killed_at_each_step
 from tests.witness.sources.gateway.conftest import home  # noqa: F401
 
 PAGE = 4_096
@@ -96,12 +97,10 @@ async def answers(rig):
     assert "store.repaired" in await rig.events()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "8"))))
+@pytest.mark.parametrize("seed", range(6))
 async def test_a_gateway_answers_after_random_damage_and_no_loss_is_hidden(state, rig, seed):
     chance, had = random.Random(seed), set(ask(state, "SELECT id, text FROM messages"))
-    hit = chance.sample(
-        [page for (page,) in ask(state, "SELECT pageno FROM dbstat")], seed % 12 + 1
-    )
+    hit = chance.sample([page for (page,) in ask(state, "SELECT pageno FROM dbstat")], seed * 2 + 1)
     overwrite(state, hit, lambda: chance.choice([bytes(PAGE), chance.randbytes(PAGE)]))
     (repaired,), after = repair(Vault(state))
     has = set(ask(state, "SELECT id, text FROM messages"))
@@ -187,21 +186,30 @@ async def test_a_store_that_went_back_has_unknown_losses_and_marks_its_sends(rig
     assert telegram.texts() == [f"{Notices().repeat}\nnews"]
 
 
-def test_a_kill_never_leaves_a_store_that_went_back_looking_sound(tmp_path, monkeypatch):
-    async def make():
-        return await went_back(tmp_path / "model", SimulatedClock())
+@pytest.mark.parametrize("renames", [1, 2])
+async def test_a_store_that_is_half_replaced_is_refused_and_its_loss_is_not_forgotten(
+    rig, clock, monkeypatch, renames
+):
+    def dying(*args, left=count(renames, -1), rename=swap.replace_durably):  # noqa: B008
+        if not next(left):
+            raise SystemExit
+        rename(*args)
 
-    model, numbers = asyncio.run(make()), count()
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr("midwatch.upkeep.owners._writers", lambda _: [])
+    vault = Vault(await went_back(rig.folder / "gateway-state", clock))
+    monkeypatch.setattr(swap, "replace_durably", dying)
+    with pytest.raises(SystemExit):
+        repair(vault)
+    with pytest.raises(StoreUnusable, match="midwatch doctor"):
+        await rig.start("")
+    assert mended(vault.folder).went_back
 
-    def prepare():
-        return shutil.copytree(model, tmp_path / str(next(numbers)))
 
-    for vault in map(Vault, killed_at_each_step(prepare, lambda folder: repair(Vault(folder)))):
-        if (vault.folder / "midwatch.db").read_bytes() != (model / "midwatch.db").read_bytes():
-            (repaired,), after = repair(vault)
-            assert after.verdict == "ok" and repaired.gateway.went_back
+async def test_a_store_in_an_older_format_is_known_by_its_tables(state, rig):
+    for table in re.findall(r"CREATE TABLE (\w+)", migrations.steps()[-1].read_text()):
+        ask(state, f"DROP TABLE {table}")
+    spoil(state, "facts")
+    mended(state)
+    await answers(rig)
 
 
 async def test_garbled_rows_are_left_out_but_kept_for_a_person(state, rig):

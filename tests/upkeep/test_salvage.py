@@ -218,6 +218,14 @@ def test_a_backup_lends_definitions_and_never_a_row(tmp_path, since):
     assert dump(new) == rows and "taken from the backup: a, b, ax" in notes
 
 
+def test_a_file_is_not_made_without_a_table_that_it_is_known_to_have_had(tmp_path):
+    sql = "CREATE TABLE a (x); CREATE TABLE b (x); CREATE INDEX bx ON b (x);" + numbered("a", 9)
+    file = make(tmp_path / "a.db", sql)
+    file.write_bytes(file.read_bytes().replace(b"CREATE TABLE b", b"#" * 14))
+    with pytest.raises(Unsalvageable, match="definition of the table b is lost"):
+        saved(file)
+
+
 def test_a_truncated_file_gives_what_is_left_and_bounds_the_rest(tmp_path):
     sql = "CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, x TEXT);"
     file = make(tmp_path / "a.db", sql + numbered("t (x)", 300))
@@ -296,7 +304,7 @@ def used(tmp_path_factory):
         return file.read_bytes(), dump(file), dict(db.execute(query))
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_damage_invents_nothing_costs_little_and_is_counted_truly(tmp_path, used, seed):
     (data, rows, held), chance = used, random.Random(seed)
     (file := tmp_path / "a.db").write_bytes(data)

@@ -38,6 +38,9 @@ class Survey:
         spare = {each.name: each._replace(lent=True) for each in lendable}
         names = {each.name for each in own}
         wanted = own + [e for e in spare.values() if not (self.schema_is_whole or e.name in names)]
+        defined = {each.name.lower() for each in wanted}
+        if lost := {each.table for each in wanted if each.table.lower() not in defined}:
+            raise Unsalvageable(f"the definition of the table {min(lost)} is lost")
         with closing(apsw.Connection("")) as db:
             for each in sorted(wanted, key=lambda each: each.kind != "table"):
                 has_pages = each.kind in ("table", "index") and not each.is_virtual
