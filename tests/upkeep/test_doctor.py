@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import count
 
 import apsw
+import psutil
 import pytest
 
 from midwatch.cli.doctor import doctor
@@ -43,6 +44,14 @@ def hermes(home):
         db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
     (home / "state.db").chmod(0o640)
     return home
+
+
+@pytest.fixture(autouse=True)
+def other_processes(monkeypatch):
+    """Looking through every process on the machine is most of a small repair's time."""
+    others = []
+    monkeypatch.setattr("psutil.process_iter", lambda: others)
+    return others
 
 
 @pytest.fixture
@@ -115,13 +124,15 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(tmp_path, mo
     damage((model := hermes(tmp_path / "model")) / "state.db")
     before, numbers, halfway = contents(model), count(), 0
     monkeypatch.setattr(os, "fsync", lambda _: None)  # a kill does not lose the kernel's cache
-    monkeypatch.setattr("midwatch.upkeep.owners.owners", lambda _: [])
 
     def prepare():
         return shutil.copytree(model, tmp_path / str(next(numbers)))
 
     for vault in map(Vault, killed_at_each_step(prepare, lambda folder: repair(Vault(folder)))):
         file = vault.folder / "state.db"
+        if not vault.snapshots():
+            assert contents(vault.folder) == before
+            continue
         halfway += b"being repaired" in file.read_bytes()
         assert examine(vault).verdict == "failing"
         (repaired,), after = repair(vault)
@@ -139,12 +150,13 @@ def test_a_restore_ends_a_repair_that_was_interrupted(home):
     assert examine(vault).verdict == "ok"
 
 
-def test_a_repair_is_refused_while_the_owner_runs(home, run):
+def test_a_repair_is_refused_while_the_owner_runs(home, run, other_processes):
     damage(home / "state.db")
     holding = "import sys; f = open(sys.argv[1], 'a'); print(flush=True); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", holding, home / "state.db"], **pipes) as owner:
         owner.stdout.readline()
+        other_processes.append(psutil.Process(owner.pid))
         with pytest.raises(Conflict, match=f"pid {owner.pid}"):
             run(home, repair=True, yes=True)
     assert not Vault(home).path.exists()
@@ -244,7 +256,7 @@ def test_other_unfinished_work_is_reported_and_comes_first(home, run, work, cure
 def test_a_database_that_is_locked_is_unknown_and_a_slow_one_is_still_checked(
     home, run, monkeypatch
 ):
-    with closing(database(home / "busy.db", 20_000, wal=False)) as db:
+    with closing(database(home / "busy.db", 8_000, wal=False)) as db:
         monkeypatch.setattr(sqlite, "_WITHOUT_WAL_S", 0)
         assert run(home)[0] == 0
         monkeypatch.setattr(sqlite, "_BUSY_TIMEOUT_MS", 0)

@@ -24,6 +24,7 @@ from midwatch.upkeep.snapshots.vault import Vault
 from tests.store.conftest import Site, answer, inbound
 from tests.support.clock import SimulatedClock
 from tests.support.rig import replies, telegram_table
+from tests.upkeep.test_doctor import other_processes  # noqa: F401
 from tests.witness.sources.gateway.conftest import home  # noqa: F401
 
 PAGE = 4_096
@@ -62,8 +63,7 @@ def used(tmp_path_factory):
 
 
 @pytest.fixture
-def state(used, tmp_path, monkeypatch):
-    monkeypatch.setattr("midwatch.upkeep.owners._writers", lambda _: [])  # a tenth of a second
+def state(used, tmp_path):
     return shutil.copytree(used, tmp_path / "gateway-state")
 
 

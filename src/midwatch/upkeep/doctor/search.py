@@ -9,7 +9,7 @@ from midwatch.upkeep.doctor import files
 from midwatch.upkeep.doctor.backups import Backups
 from midwatch.upkeep.doctor.findings import Finding
 from midwatch.upkeep.snapshots import tree
-from midwatch.upkeep.snapshots.databases import MAGIC, NAMES
+from midwatch.upkeep.snapshots.take import DATABASE_NAMES, begins_as_database
 
 # What an agent, or a person, calls a database that has been set aside.
 _SET_ASIDE = (".bak", ".backup", ".corrupt", ".malformed", ".rescued", ".old")
@@ -40,20 +40,21 @@ class Search:
 
     def _consider(self, file: Path) -> None:
         info, owner = file.lstat(), Path(str(file).removesuffix("-wal"))
-        if owner != file and owner.name.endswith(NAMES) and info.st_size:
+        if owner != file and owner.name.endswith(DATABASE_NAMES) and info.st_size:
             self.databases.add(owner)
         elif stat.S_ISREG(info.st_mode) and self._is_database(file):
-            if any(word in file.name for word in _SET_ASIDE) and not file.name.endswith(NAMES):
+            if any(word in file.name for word in _SET_ASIDE) and not file.name.endswith(
+                DATABASE_NAMES
+            ):
                 self.notes.append(f"{shown(file)} seems to be an old copy, and was passed over")
             else:
                 self.databases.add(file)
-        elif file.name.endswith(NAMES) and not files.size_of(Path(f"{file}-wal")):
+        elif file.name.endswith(DATABASE_NAMES) and not files.size_of(Path(f"{file}-wal")):
             what = "a link" if file.is_symlink() else "not SQLite" if info.st_size else "empty"
             self.notes.append(f"{shown(file)} is {what}, and was passed over")
 
     def _is_database(self, file: Path) -> bool:
         if (copy := self._backups.latest.get(file)) and copy.entry.rows is not None:
             return True
-        with tree.reading(file) as source:
-            begins_so = source.read(len(MAGIC)) == MAGIC
-        return begins_so or (file.name.endswith(NAMES) and files.was_a_database(file))
+        is_named_so = file.name.endswith(DATABASE_NAMES)
+        return begins_as_database(file) or (is_named_so and files.was_a_database(file))

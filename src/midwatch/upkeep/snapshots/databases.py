@@ -15,18 +15,17 @@ from midwatch.upkeep.snapshots import tree
 
 R = TypeVar("R")
 
-NAMES = (".db", ".sqlite", ".sqlite3")
 MAGIC = b"SQLite format 3\0"
 SIDECARS = ("-wal", "-shm", "-journal")
+UNCHANGING = "mode=ro&immutable=1"
 _BUSY_TRIES = 20
 _WITHIN_S = 86_400
 
 
-def connect(
-    file: Path, flags: int = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
-) -> apsw.Connection:
-    """By its URI, which can hold a name that is not UTF-8."""
-    return apsw.Connection(file.absolute().as_uri(), flags=flags | apsw.SQLITE_OPEN_URI)
+def connect(file: Path, options: str = "") -> apsw.Connection:
+    """By URI, the one way to give a path that is not UTF-8."""
+    flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
+    return apsw.Connection(f"{file.absolute().as_uri()}?{options}", flags=flags)
 
 
 def copy(file: Path, source: BinaryIO, target: Path) -> None:
@@ -63,7 +62,7 @@ def is_cut_off(file: Path) -> bool:
     journal; so the two are kept together, as they are."""
     if not Path(f"{file}-journal").exists():
         return False
-    with closing(connect(file, apsw.SQLITE_OPEN_READONLY)) as db:
+    with closing(connect(file, "mode=ro")) as db:
         try:
             db.pragma("schema_version")
         except apsw.Error as error:
@@ -78,9 +77,8 @@ def count_rows(file: Path) -> dict[str, int]:
 
 def read_at_rest(file: Path, reader: Callable[[apsw.Connection], R]) -> R:
     """With no lock, and no regard to a WAL or a journal."""
-    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     try:
-        with closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=flags)) as db:
+        with closing(connect(file, UNCHANGING)) as db:
             return reader(db)
     except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
         raise sqlite.Damaged(str(error)) from None
