@@ -31,7 +31,7 @@ MUTANTS = {
     "turn's fence": Mutant(turns.settle, " or row.fence != job.fence", "", "alive"),
     "send's fence": Mutant(sends.settle, " and found[0].fence == send.fence", "", "alive"),
     "dedupe": Mutant(accept._store, '"dedupe_key": inbound.key', '"dedupe_key": None', "duplicate"),
-    "storing before confirming": Mutant(Receiver._poll, "raise result", "pass", "lost"),
+    "storing before confirming": Mutant(Receiver._take, "raise result", "pass", "lost"),
     "repeat mark": Mutant(Outbox._try, "self._repeat_mark", "None", "duplicate"),
     "wait for every receipt": Mutant(
         sends._conclude, "reply_parts(tx, row.message)", "[row]", "outcome"

@@ -16,10 +16,12 @@ QUICK = range(40)
 
 def test_random_faults_break_no_promise_and_every_kind_strikes():
     struck = Counter()
-    for seed in QUICK:
+    for seed in range(200):
         record, _, breaches = simulate(seed)
         assert not breaches, explain(seed, breaches)
         struck += record.struck
+        if seed not in QUICK and struck.keys() == EVERYTHING:
+            break
     assert struck.keys() == EVERYTHING
 
 
