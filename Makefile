@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: up test test-peers test-drills lint bench prove
+.PHONY: up test test-peers test-slow lint bench prove
 
 up: .venv/run.ok
 	@exec $(BIN)/midwatch up $(ARGS)
@@ -12,10 +12,10 @@ test: .venv/dev.ok
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-peers: .venv/dev.ok .peers/hermes/ok
-	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py tests/peers/test_attach_hermes.py tests/peers/test_backup_hermes.py $(ARGS)
+	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py tests/peers/test_attach_hermes.py tests/peers/test_relay_hermes.py tests/peers/test_backup_hermes.py $(ARGS)
 
-test-drills: .venv/dev.ok
-	$(BIN)/pytest -m slow tests/drill $(ARGS)
+test-slow: .venv/dev.ok
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .

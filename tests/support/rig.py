@@ -25,7 +25,7 @@ def telegram_table(telegram, more='allow = ["*"]'):
 
 
 class Rig:
-    """Its agent is `self.reply`, unless the config has an [agent] table."""
+    """Its agent is `self.reply`, unless the config has an [agent] table or only meters."""
 
     def __init__(self, folder, clock):
         self.folder = folder
@@ -44,7 +44,7 @@ class Rig:
     async def start(self, toml=None):
         if toml is not None:
             self.file.write_text(HEAD + toml)
-        own = "[agent]" in self.file.read_text()
+        own = any(table in self.file.read_text() for table in ("[agent]", "[models."))
         loaded = config.load(self.file, None if own else FunctionSettings(function=self._agent))
         self.service = Service(loaded, self.clock)
         self.task = await self.service.start()

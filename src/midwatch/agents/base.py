@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from midwatch.core.clock import Clock
 from midwatch.core.config import Settings
-from midwatch.core.protocols import Agent
+from midwatch.core.protocols import Agent, Metering
 
 
 class Surroundings(Struct, frozen=True, kw_only=True):
@@ -15,6 +15,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     scratch: Path  # ours alone; emptied at each start
     environment: Mapping[str, str]  # already without the gateway's secrets
     clock: Clock
+    metering: Metering | None = None  # for an agent that calls a bare model itself
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,11 +17,13 @@ from midwatch.core.errors import (
     AgentBusy,
     AgentCrashed,
     AgentDown,
+    CallRefused,
     ConfigError,
+    Hopeless,
     TurnFailed,
     describe,
 )
-from midwatch.core.protocols import Agent
+from midwatch.core.protocols import Agent, Labels, Metering
 from midwatch.core.secrets import excerpt
 
 _RESPONSE_BYTES = 128 * 1024 * 1024  # a stream spends some 200 bytes on each token
@@ -47,9 +50,10 @@ class CompletionsAgent(Agent):
 
     _session: aiohttp.ClientSession
 
-    def __init__(self, url: str, api_key: str | None) -> None:
+    def __init__(self, url: str, api_key: str | None, metering: Metering | None = None) -> None:
         if api_key and "@" in urlsplit(url).netloc:
             raise ConfigError("agent.url holds a user and password; remove them, or agent.api_key")
+        self._metering = metering
         self._url = url.removesuffix("/chat/completions")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
@@ -72,18 +76,28 @@ class CompletionsAgent(Agent):
             return  # it took the connection, and may only be busy: let turns tell
 
     async def complete(
-        self, request: Mapping[str, object], headers: Mapping[str, str] | None = None
+        self,
+        request: Mapping[str, object],
+        headers: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
     ) -> Completion:
+        data = fast_json.encode(request)
+        metered = self._metering(data, labels) if self._metering and labels else nullcontext()
         try:
-            async with self._session.post(
-                f"{self._url}/chat/completions",
-                data=aiohttp.BytesPayload(
-                    fast_json.encode(request), content_type="application/json"
-                ),
-                headers=headers,
-                allow_redirects=False,
-            ) as response:
-                body = await http.read_body(response, _RESPONSE_BYTES)
+            async with (
+                metered as call,
+                self._session.post(
+                    f"{self._url}/chat/completions",
+                    data=aiohttp.BytesPayload(data, content_type="application/json"),
+                    headers=headers,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                if call:
+                    call.answered(response.status)
+                body = await http.read_body(response, _RESPONSE_BYTES, call.feed if call else None)
+        except CallRefused as error:
+            raise Hopeless(str(error)) from error
         except http.NEVER_SENT as error:
             raise AgentDown(f"{self._url} cannot be reached ({describe(error)})") from error
         except http.BodyTooLarge as error:

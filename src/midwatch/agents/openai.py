@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 
 from msgspec.structs import replace
 
@@ -10,12 +11,14 @@ from midwatch.agents.completions import CompletionsAgent, PromptTooLong
 from midwatch.agents.prompts import user_message
 from midwatch.core import history
 from midwatch.core.config import Text, Token, Url
+from midwatch.core.errors import TurnFailed
 from midwatch.core.logs import log
-from midwatch.core.protocols import Agent
+from midwatch.core.protocols import Agent, Labels, Metering
 from midwatch.core.types import Reply, Turn
 from midwatch.core.work import NO_REPLY, Answer, Job
 
 _MOST_REMEMBERED = 10_000
+_REFUSES_USAGE = re.compile(r"HTTP 4\d\d: .*(stream_options|include_usage)")
 
 
 class OpenAISettings(AgentSettings, frozen=True, kw_only=True):
@@ -25,14 +28,15 @@ class OpenAISettings(AgentSettings, frozen=True, kw_only=True):
     system: Text | None = None
 
     def build(self, surroundings: Surroundings) -> Agent:
-        return OpenAIAgent(self)
+        return OpenAIAgent(self, surroundings.metering)
 
 
 class OpenAIAgent(CompletionsAgent):
     wants_history = True
 
-    def __init__(self, settings: OpenAISettings) -> None:
-        super().__init__(settings.url, settings.api_key)
+    def __init__(self, settings: OpenAISettings, metering: Metering | None) -> None:
+        super().__init__(settings.url, settings.api_key, metering)
+        self._asks_for_usage = True
         self._settings = settings
         self._fits: dict[str, int] = {}  # by conversation, where less than its history fits
 
@@ -60,8 +64,20 @@ class OpenAIAgent(CompletionsAgent):
     async def _ask(self, turn: Turn) -> Answer:
         messages = await asyncio.to_thread(self._messages, turn)  # pictures take a while to encode
         # Streamed, because a proxy cuts a connection that is silent for as long as models think.
+        request: dict[str, object]
         request = {"model": self._settings.model, "messages": messages, "stream": True}
-        done = await self.complete(request)
+        labels = Labels(turn.conversation, turn.lane, turn.message_id)
+        usage = {"stream_options": {"include_usage": True}} if self._asks_for_usage else {}
+        try:
+            done = await self.complete(request | usage, labels=labels)
+        except TurnFailed as error:
+            if not usage or not _REFUSES_USAGE.match(str(error)):
+                raise
+            self._asks_for_usage = False
+            log(
+                logging.WARNING, "usage.unknown", detail="the model's server refuses stream_options"
+            )
+            done = await self.complete(request, labels=labels)
         return Answer(Reply(done.text), cut_short=done.cut_short)
 
     def _messages(self, turn: Turn) -> list[dict[str, object]]:

@@ -10,6 +10,7 @@ from midwatch.cli import (
     backup,
     chat,
     check,
+    cost,
     drill,
     init,
     journal,
@@ -36,6 +37,7 @@ for command in (check.check, init.init, running.up, running.gateway, chat.chat, 
     app.command(command)
 app.command(messages.app)
 app.command(journal.app)
+app.command(cost.cost)
 app.command(witness.app)
 app.command(drill.app)
 app.command(backup.app)

@@ -67,6 +67,8 @@ def _welcome(url: str, config: "Config", witness_url: str | None) -> None:
     witness = f"at {witness_url}" if witness_url else "was running already, and is left to run"
     relayed = isinstance(config.agent, RelaySettings)
     talk = "in Telegram, as before" if relayed else command("chat", config.file)
+    if config.agent is None:
+        talk = f"it only meters. See {command('cost', config.file)}"
     watch = command("witness status", witness_beside(config.file))
     say(
         f"\nMidwatch is up at {url}; its witness {witness}. Ctrl-C stops it.\n"

@@ -66,6 +66,16 @@ class StoreLocked(StoreUnusable):
     """Another process owns the store."""
 
 
+class CallRefused(MidwatchError):
+    """The meter did not let a model call be made."""
+
+    def __init__(
+        self, message: str, http_status: int, code: str | None = None, wait_s: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.http_status, self.code, self.wait_s = http_status, code, wait_s
+
+
 class AgentDown(MidwatchError):
     """The agent could not begin the turn. The message waits, and uses up no attempt."""
 

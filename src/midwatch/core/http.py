@@ -1,6 +1,7 @@
 """Outbound HTTP: proxy settings, bounded reads, and whether a failed request may have arrived."""
 
 import urllib.request
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -75,9 +76,15 @@ def _proxy_for(url: str) -> str | None:
     return proxy
 
 
-async def read_body(response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
+async def read_body(
+    response: aiohttp.ClientResponse,
+    limit_bytes: int,
+    on_chunk: Callable[[bytes], None] | None = None,
+) -> bytes:
     body = bytearray()
     async for chunk in response.content.iter_any():
+        if on_chunk:
+            on_chunk(chunk)
         body += chunk
         if len(body) > limit_bytes:
             raise BodyTooLarge(f"the response is larger than {limit_bytes:,} bytes")

@@ -1,7 +1,8 @@
-"""What the gateway needs from an agent and from a channel."""
+"""What the gateway needs from an agent and from a channel, and what an agent gets of the meter."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, NamedTuple, Protocol
 
 from midwatch.core.errors import Unavailable
 from midwatch.core.types import Reply, Turn
@@ -20,6 +21,26 @@ from midwatch.core.work import (
 
 # Stores a batch. A channel may acknowledge only those messages that come back Accepted.
 Accept = Callable[[Sequence[Inbound]], Awaitable[list[Accepted | Unavailable]]]
+
+
+class Labels(NamedTuple):
+    """Whose model call it is, as far as the caller says."""
+
+    conversation: str | None = None
+    lane: str = ""
+    message: str | None = None  # only for a turn of the gateway's own
+
+
+class ModelCall(Protocol):
+    """A call that the meter has let through, and must be told about."""
+
+    def answered(self, status: int) -> None: ...
+
+    def feed(self, chunk: bytes) -> None: ...
+
+
+# Takes the request's body. Raises CallRefused, or Unavailable if a budget cannot be checked.
+Metering = Callable[[bytes, Labels], AbstractAsyncContextManager[ModelCall]]
 
 
 class Agent:

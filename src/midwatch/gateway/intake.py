@@ -14,7 +14,7 @@ from midwatch.core.work import LOCAL, Accepted, Inbound, Part, Verdict, check_at
 from midwatch.gateway.routing import Routes
 from midwatch.store.store import Store
 
-NO_TURNS = "this gateway is a relay, and its agent takes messages from Telegram only"
+NO_TURNS = "this gateway runs no turns: it is a relay, or has no [agent]"
 _STOP = re.compile(r"\s*/stop\s*", re.I)
 _CHAT_ID = re.compile(r"-?[0-9]+")
 _STRANGER_CHARS = 200  # anyone at all can write to a bot, and must not be able to fill our disk

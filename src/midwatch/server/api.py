@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from midwatch.core import limits
 from midwatch.core.errors import InvalidInput, Unavailable
@@ -51,13 +50,14 @@ B = TypeVar("B", _Post, _Submission, _Claim)
 
 def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> web.Application:
     api = _Api(parts)
-    routes: list[tuple[str, str, Scope | None, Handler]] = [
+    routes: list[guard.Route] = [
         ("GET", "/-/healthy", None, _healthy),
         ("GET", "/-/ready", None, api.ready),
         ("GET", "/metrics", "read", api.metrics),
         ("GET", "/v1/status", "read", api.status),
         ("GET", "/v1/journal", "read", api.journal),
         ("GET", "/v1/unsettled", "read", api.unsettled),
+        ("GET", "/v1/spending", "read", api.spending),
         ("GET", "/v1/claims", "read", api.claims),
         ("GET", "/v1/claims/{id}", "read", api.claim),
         ("GET", "/v1/messages", "read", api.messages),
@@ -73,6 +73,8 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
     ]
     if parts.relay:
         routes += relaying.routes(parts.relay, tokens["agent"])
+    if parts.metered:
+        routes += parts.metered.routes(tokens["agent"])
     return guard.application(routes, hosts, tokens)
 
 
@@ -113,10 +115,13 @@ class _Api:
 
     async def metrics(self, request: web.Request) -> web.Response:
         from midwatch.server.exposition import CONTENT_TYPE
-        from midwatch.server.metrics import exposition
+        from midwatch.server.metrics import exposition, of_meter
 
         parts = self._parts
-        body = exposition(await parts.health.status(), parts.store.condition, parts.events.counts)
+        status, meter = await parts.health.status(), parts.metered and parts.metered.meter
+        budgets = (await self._read.spending()).budgets if meter and status.overview else []
+        metered = of_meter(meter.totals, budgets) if meter else ()
+        body = exposition(status, parts.store.condition, parts.events.counts, metered)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def journal(self, request: web.Request) -> web.Response:
@@ -131,6 +136,9 @@ class _Api:
         if len(states) != 1:
             raise InvalidInput("name one state, as in ?state=failed")
         return respond(await self._read.unsettled(states[0], *_paging(request)))
+
+    async def spending(self, request: web.Request) -> web.Response:
+        return respond(await self._read.spending())
 
     async def claims(self, request: web.Request) -> web.Response:
         if (name := request.query.get("name")) is not None:

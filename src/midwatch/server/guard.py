@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import ipaddress
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,7 +15,10 @@ from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
 from midwatch.core.secrets import recordable
 from midwatch.server.place import Scope
 
+Route = tuple[str, str, Scope | None, Handler]  # its method, its path, and the scope that it needs
+
 _BODY_WITHIN_S = 30
+_PASSED_ON = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
 class Hosts:
@@ -74,11 +77,10 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
 
 
 def application(
-    routes: Sequence[tuple[str, str, Scope | None, Handler]],
+    routes: Sequence[Route],
     hosts: Hosts,
     tokens: Mapping[Scope, str],
 ) -> web.Application:
-    """Each route is its method, its path, the scope that it needs, and its handler."""
     access = _access(hosts, tokens, {handler: scope for _, _, scope, handler in routes})
     app = web.Application(
         middlewares=[explain_errors, access], client_max_size=limits.REQUEST_BYTES
@@ -115,6 +117,35 @@ def _scope(request: web.Request, tokens: Mapping[Scope, str]) -> Scope | None:
         scope for scope, token in tokens.items() if hmac.compare_digest(given, token.encode())
     ]
     return matches[0] if matches and scheme.lower() == "bearer" else None
+
+
+def keyed(
+    methods: Sequence[str],
+    paths: Sequence[str],
+    key: str,
+    handler: Handler,
+    forbid: Callable[[web.Request], web.Response],
+) -> list[Route]:
+    """Open to this machine. Others put the key in the path, since an agent can be given only an
+    address."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        given = request.match_info.get("key")
+        if given is None:
+            admitted = _is_local(request)
+        else:
+            admitted = hmac.compare_digest(given.encode(errors="replace"), key.encode())
+        return await handler(request) if admitted else forbid(request)
+
+    roots = ("", "/key/{key}")
+    return [(m, root + path, None, handle) for root in roots for path in paths for m in methods]
+
+
+def _is_local(request: web.Request) -> bool:
+    """Not so if a reverse proxy on this machine says that it is passing the request on."""
+    address = ipaddress.ip_address(request.remote or "0.0.0.0")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback and not any(name in request.headers for name in _PASSED_ON)
 
 
 async def read_body(request: web.Request) -> bytes:

@@ -1,6 +1,7 @@
 """What a running gateway offers to its HTTP API and to an embedding program."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from midwatch.core.clock import Clock
 from midwatch.core.states import MOVING
@@ -12,6 +13,9 @@ from midwatch.relay.relay import Relay
 from midwatch.server.events import EventLog
 from midwatch.store.store import Store
 
+if TYPE_CHECKING:
+    from midwatch.server.metering import Metered
+
 
 @dataclass
 class Parts:
@@ -22,6 +26,7 @@ class Parts:
     events: EventLog
     clock: Clock
     relay: Relay | None = None
+    metered: "Metered | None" = None
     stopping: bool = False  # nothing more will move, so nobody should wait for it
 
     async def wait(self, message_id: str) -> Message:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
-from midwatch.agents.base import Surroundings
+from midwatch.agents.base import AgentSettings, Surroundings
 from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core.clock import Clock
 from midwatch.core.logs import log
-from midwatch.core.protocols import Agent, Channel, Sender
+from midwatch.core.protocols import Agent, Channel, Metering, Sender
 from midwatch.core.work import Problem
 from midwatch.gateway import chores
 from midwatch.gateway.dispatcher import Dispatcher
@@ -30,6 +31,9 @@ from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
 from midwatch.server.relaying import NoTurns
 from midwatch.store.store import Store
+
+if TYPE_CHECKING:
+    from midwatch.server.metering import Metered
 
 _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to end cleanly
 
@@ -82,7 +86,8 @@ class Service:
         self._backups = Backups(process, process.backup, base, store, self._clock)
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
-        agent = await self._open_agent(stack, listeners)
+        metered = await self._open_meter(stack, store)
+        agent = await self._open_agent(stack, listeners, metered.own if metered else None)
         relay = self._relay(store)
         routes = Routes(await self._open_channels(stack, relay))
         self._senders = {**routes.channels, **(relay.senders() if relay else {})}
@@ -96,17 +101,27 @@ class Service:
         if relay:
             sources.append(relay.problems)
             health.polls = relay.polls
-        intake = Intake(store, routes, rules.notices, takes_turns=relay is None)
-        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, relay)
+        intake = Intake(store, routes, rules.notices, takes_turns=not isinstance(agent, NoTurns))
+        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, relay, metered)
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
+        await store.meter.declare(config.meter.all_caps(config.models))
         await stack.enter_async_context(listeners.serve(self.parts))
         stack.callback(self._release_waiters)
         return dispatcher, outbox
 
-    async def _open_agent(self, stack: AsyncExitStack, listeners: Listeners) -> Agent:
+    async def _open_meter(self, stack: AsyncExitStack, store: Store) -> "Metered | None":
+        if not (self._config.models or self._config.model_url):
+            return None
+        from midwatch.server.metering import Metered
+
+        return await Metered.open(self._config, store, self._clock, stack)
+
+    async def _open_agent(
+        self, stack: AsyncExitStack, listeners: Listeners, metering: Metering | None
+    ) -> Agent:
         config = self._config
-        if isinstance(config.agent, RelaySettings):
+        if not isinstance(config.agent, AgentSettings):
             return NoTurns()
         secrets = environment.secrets_in(config.process, *config.channels.values())
         variables = environment.scrubbed([*secrets, *listeners.tokens.values()])
@@ -119,6 +134,7 @@ class Service:
                 scratch=config.process.state / "turns",
                 environment=variables,
                 clock=self._clock,
+                metering=metering,
             )
         )
         await agent.open()
@@ -173,6 +189,9 @@ class Service:
             await self._let_finish(turns, process.drain_s)
             if parts.relay:
                 await self._let_finish(tasks.create_task(parts.relay.drain()), process.drain_s)
+            if parts.metered:
+                left_s = 0 if self._hurried else deadline - clock.monotonic()
+                await self._let_finish(tasks.create_task(parts.metered.meter.drain()), left_s)
             outbox.drain()
             left_s = 0 if self._hurried else deadline - clock.monotonic()
             await self._let_finish(sends, max(left_s, _LAST_SENDS_S))

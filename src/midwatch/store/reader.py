@@ -13,6 +13,7 @@ from midwatch.core.work import Address
 from midwatch.store import audit, claims, journal, opening, views
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Connection, Database
+from midwatch.store.meter import views as meter
 from midwatch.store.relay.calls import Alias
 
 
@@ -98,6 +99,12 @@ class Reader:
 
     async def overview(self) -> views.Overview:
         return await self._batcher.call(views.overview, self._clock.now_ms())
+
+    async def account(self, since: int) -> meter.Account:
+        return await self._batcher.call(meter.account, since, self._clock.now_ms())
+
+    async def spending(self) -> meter.Spending:
+        return await self._batcher.call(meter.spending, self._clock.now_ms())
 
     async def journal(
         self, node: str, after: int, limit: int

@@ -1,9 +1,11 @@
-"""Removing old closed messages, claims and journal entries. Open work and dead letters stay."""
+"""Removing old closed messages, claims, model calls and journal entries. Open work stays,
+and so do dead letters."""
 
 from itertools import takewhile
 
 from midwatch.store import journal
 from midwatch.store.accept import id_prefix
+from midwatch.store.meter import calls
 from midwatch.store.tx import Tx
 
 _MESSAGES = 200  # in one transaction, during which intake waits
@@ -13,7 +15,7 @@ _ENTRIES = 2_000
 def prune(tx: Tx, keep_s: float) -> bool:
     """Remove one batch, recording it in the same transaction. True if there may be more."""
     cutoff = _cutoff(tx, keep_s)
-    removed = _prune_messages(tx, cutoff) or _prune_claims(tx, cutoff)
+    removed = _prune_messages(tx, cutoff) or _prune_claims(tx, cutoff) or calls.prune(tx, cutoff)
     # Entries go last, so that the journal still shows each message up to its removal.
     return removed or _prune_entries(tx, cutoff)
 

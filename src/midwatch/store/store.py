@@ -37,6 +37,8 @@ from midwatch.store.database import Condition, Connection, Database
 from midwatch.store.feed import Feed
 from midwatch.store.gaps import GapWatch
 from midwatch.store.lock import FolderLock
+from midwatch.store.meter import calls
+from midwatch.store.meter.ledger import MeterLedger
 from midwatch.store.reader import Reader
 from midwatch.store.relay import updates
 from midwatch.store.relay.ledger import RelayLedger
@@ -54,6 +56,7 @@ class Store:
     id: str
     read: Reader
     relay: RelayLedger
+    meter: MeterLedger
     _db: Connection
     _elsewhere: bool
     _saved: opening.Marker | None = None
@@ -97,6 +100,7 @@ class Store:
             store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
             store.read.on_damage = store._done
             store.relay = RelayLedger(store._writer, store._need_room)
+            store.meter = MeterLedger(store._writer, store._need_room)
             yield store
 
     @contextmanager
@@ -249,6 +253,7 @@ class Store:
 
 def _cut_off(tx: Tx, kind: Literal["crashed", "timeout"], cause: str) -> int:
     """The attempt counts even after an orderly stop: the turn may be what asked for it."""
+    calls.interrupt(tx, cause)
     sends.take_back(tx, 0, Undelivered("unknown", f"{cause} during this send"))
     return turns.take_back(tx, 0, Unfinished(kind, f"{cause} during this turn"))
 

@@ -13,14 +13,21 @@ from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import liveness
-from midwatch.witness.sources.gateway import backups, chain, chats
+from midwatch.witness.sources.gateway import backups, chain, chats, spending
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
 from midwatch.witness.sources.gateway.follow import Follower, Trail
 from midwatch.witness.sources.gateway.mirror import Mirror
 from midwatch.witness.sources.gateway.source import Page, Source
 
-CODES = (*chats.CODES, *backups.CODES, chain.REWRITTEN, chain.TRUNCATED, "crash-loop")
+CODES = (
+    *chats.CODES,
+    *backups.CODES,
+    *spending.CODES,
+    chain.REWRITTEN,
+    chain.TRUNCATED,
+    "crash-loop",
+)
 _SKEW_MS = 5_000  # less than this may be only the time that an answer took
 
 
@@ -113,6 +120,8 @@ class Audit:
             self.result.value = count = mirror.count()
             self.result.findings += waiting.findings(self.subject, self.told)
         self.result.findings += backups.failing(progress)
+        if spent := self.source.spending(now_ms):
+            self.result.findings += spending.findings(self.subject, spent)
         starts = [at + skew_ms for at in progress.starts]
         liveness.judge_starts(self.subject, starts, self.now_ms, self.result)
         unsettled = f"{'at least ' * bool(follower.skipped)}{count:,} unsettled"

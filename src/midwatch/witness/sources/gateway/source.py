@@ -19,6 +19,7 @@ from midwatch.core.states import MessageState
 from midwatch.homes import sqlite
 from midwatch.store import claims, journal, migrations, views
 from midwatch.store.database import Connection
+from midwatch.store.meter import views as meter
 from midwatch.store.sqlite import run_query
 from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell
@@ -26,6 +27,7 @@ from midwatch.witness.checks.base import CannotTell
 T = TypeVar("T")
 
 _CLAIMS_SINCE_FORMAT = 2
+_METER_SINCE_FORMAT = 4
 
 
 class Page(Struct, frozen=True):
@@ -49,6 +51,9 @@ class Source(Protocol):
         """None for a message that the store does not have."""
 
     def claims(self, name: str, after: int) -> list[claims.Claim]: ...
+
+    def spending(self, now: int) -> meter.Spending | None:
+        """None from a gateway that is older than the meter."""
 
 
 class File:
@@ -82,6 +87,13 @@ class File:
             if migrations.stored_format(db) < _CLAIMS_SINCE_FORMAT:
                 return []
             return claims.page(db, name, after, self.page_rows)
+
+        return self._read(read)
+
+    def spending(self, now: int) -> meter.Spending | None:
+        def read(db: Connection) -> meter.Spending | None:
+            has_meter = migrations.stored_format(db) >= _METER_SINCE_FORMAT
+            return meter.spending(db, now) if has_meter else None
 
         return self._read(read)
 
@@ -134,6 +146,10 @@ class Api:
     def claims(self, name: str, after: int) -> list[claims.Claim]:
         shape = list[claims.Claim]
         return self._one("/v1/claims", shape, name=name, after=after, limit=self.page_rows)
+
+    def spending(self, now: int) -> meter.Spending | None:
+        asking = self.get("/v1/spending", meter.Spending)
+        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
 
     def _one(self, path: str, shape: type[T], **query: object) -> T:
         asking = self.get(f"{path}?{urlencode(query)}", shape)

@@ -1,0 +1,135 @@
+"""Which earlier call a call follows. Found by its messages, since all else may be what changed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from midwatch.meter.prompts import Prompt, Request, digest
+from midwatch.store.meter.calls import Earlier
+
+_TURNS_BACK = 3
+_PARTS = ("upstream", "model", "tools", "system")
+_TELLING_BYTES = 200  # a text as long as this is no coincidence, as "hello" would be
+_decode = msgspec.msgpack.Decoder(Prompt).decode
+
+
+class Parent(NamedTuple):
+    call: Earlier
+    prompt: Prompt
+    common: int  # how many blocks the two begin with
+
+    @property
+    def is_prefix(self) -> bool:
+        return self.common == len(self.prompt.blocks)
+
+
+class Search:
+    """The store keeps the latest call for each key, so a search costs the same in any history."""
+
+    def __init__(self, request: Request, named: str | None) -> None:
+        self._request = request
+        self._prompt = prompt = request.prompt
+        self._named = named
+        self._digests = [block.digest for block in prompt.blocks]
+        system = [block.digest for block in prompt.system]
+        self._head = digest((prompt.upstream, prompt.model, prompt.tools, system))
+
+    def wanted(self) -> list[int]:
+        """The keys that a call would have left, had it ended before one of the latest turns."""
+        ends = [*self._prompt.turns[-_TURNS_BACK:], len(self._digests)]
+        keys = {key for end in ends for key in self._keys(end)}
+        return [*keys, *filter(None, [self._request.follows])]
+
+    def left(self) -> list[int]:
+        return list({*self._keys(len(self._digests)), *filter(None, [self._prompt.reply])})
+
+    def _keys(self, end: int) -> Iterator[int]:
+        blocks, named = self._digests[:end], self._named
+        last_turn = max((turn for turn in self._prompt.turns if turn < end), default=0)
+        if named is not None:
+            yield digest(named)
+        if blocks:
+            yield digest((named, "all", blocks))
+            yield digest((named, self._head, blocks))
+            yield digest((named, "start", blocks[0]))
+        if last_turn:
+            yield digest((named, "stem", blocks[: last_turn + 1]))
+            yield digest((named, "end", blocks[-2:]))
+
+    def parent(self, found: list[Earlier]) -> Parent | None:
+        """`found` is the latest first, and so the latest wins each tie."""
+        others = [self._compared(call) for call in found]
+        if follows := self._request.follows:
+            return next((other for other in others if other.prompt.reply == follows), None)
+        extended = max(filter(self._extends, others), key=self._nearness, default=None)
+        edited = [other for other in others if self._edits(other, extended)]
+        best = max(edited, key=self._overlap, default=extended)
+        if best is None and self._named is not None:
+            return next((other for other in others if self._is_same_agent(other.prompt)), None)
+        return best
+
+    def conversation(self, parent: Parent | None, fresh: str) -> str:
+        """Many conversations open with the same words. Only one of them is that call's own."""
+        if self._named is not None:
+            return self._named
+        is_taken = parent and parent.call.continued and not parent.prompt.turns
+        return fresh if parent is None or is_taken else parent.call.conversation
+
+    def _compared(self, call: Earlier) -> Parent:
+        prompt, common = _decode(call.shape), 0
+        for block, ours in zip(prompt.blocks, self._digests, strict=False):
+            if block.digest != ours:
+                break
+            common += 1
+        return Parent(call, prompt, common)
+
+    def _extends(self, other: Parent) -> bool:
+        if not other.is_prefix or not other.common:
+            return False
+        if self._prompt.turns:
+            return True
+        if other.call.continued and self._named is None:
+            return False
+        # With only an opening to go by, it is the same call again if just one thing differs.
+        is_telling = sum(block.size for block in self._prompt.blocks) >= _TELLING_BYTES
+        is_alike = self._nearness(other)[1] >= len(_PARTS) - 1 or self._named is not None
+        return is_alike and (is_telling or self._is_same_agent(other.prompt))
+
+    def _is_same_agent(self, other: Prompt) -> bool:
+        """Not so for a side call, such as one for a title, which has a system prompt of its own."""
+        ours = self._prompt
+        if ours.system == other.system or set(ours.tools) & set(other.tools):
+            return True
+        return any(
+            a.pieces[:1] == b.pieces[:1] or a.ending == b.ending
+            for a in ours.system[:8]
+            for b in other.system[:8]
+        )
+
+    def _nearness(self, other: Parent) -> tuple[int, int]:
+        ours, theirs = self._prompt, other.prompt
+        return other.common, sum(getattr(ours, part) == getattr(theirs, part) for part in _PARTS)
+
+    def _edits(self, other: Parent, extended: Parent | None) -> bool:
+        """After an edit the history goes on as it did. After a fork it does not."""
+        ours, theirs = self._prompt, other.prompt
+        if other.is_prefix or not ours.turns or (extended and other.common < extended.common):
+            return False
+        resumes = theirs.blocks[-1].digest in self._digests[other.common :]
+        if extended and len(ours.turns) <= len(extended.prompt.turns) + 1:
+            return resumes and len(theirs.blocks) == len(ours.blocks)
+        shared = self._shared(other)
+        if resumes and (len(shared) > 1 or sum(shared.values()) >= _TELLING_BYTES):
+            return True
+        if resumes and self._named is not None:
+            return True
+        distinct = len({block.digest for block in theirs.blocks})
+        return len(ours.turns) > len(theirs.turns) and 2 * len(shared) >= distinct
+
+    def _shared(self, other: Parent) -> dict[int, int]:
+        ours = set(self._digests)
+        return {block.digest: block.size for block in other.prompt.blocks if block.digest in ours}
+
+    def _overlap(self, other: Parent) -> tuple[int, int, bool]:
+        return len(self._shared(other)), self._nearness(other)[1], not other.call.continued

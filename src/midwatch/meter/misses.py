@@ -1,0 +1,72 @@
+"""Whether a call paid again for what its parent had cached. The provider's counts decide that;
+the two prompts only say why."""
+
+from msgspec.structs import replace
+
+from midwatch.core.clock import spoken
+from midwatch.core.usage import Usage
+from midwatch.meter import changes
+from midwatch.meter.linking import Parent
+from midwatch.meter.prompts import Prompt, Request
+from midwatch.store.meter.calls import Miss
+
+_STEP_TOKENS = 128  # a cache that needs no markers holds whole steps of up to this size
+_LEAST_HOSTED_TOKENS = 1_024  # and a provider's holds no prompt that is shorter than this
+_USUAL_LIFETIME_S = 300
+_LOOKBACK_BLOCKS = 20
+
+
+def find(
+    parent: Parent | None, request: Request, usage: Usage, at: int, *, hosted: bool
+) -> Miss | None:
+    """`hosted` is whether the model is a provider's, with a price for cache reads."""
+    if usage.cache_read is None and usage.cache_write is None:
+        return None  # this server does not say
+    if parent is None:
+        new = Miss("new", "new", "a new conversation", usage.cache_write or 0)
+        return new if new.tokens else None
+    if (before := parent.call.usage) is None:
+        return None
+    caches = any(each.cache_read or each.cache_write for each in (before, usage))
+    if not caches and hosted and before.prompt < _LEAST_HOSTED_TOKENS:
+        return None
+    if not (tokens := _lost(before, usage)):
+        return None
+    idle_s = (at - parent.call.at) / 1000
+    why = _why(parent.prompt, request, idle_s)
+    if why.cause == "expired" and not caches and not (hosted and why.kind == "expired"):
+        return None  # for all we know, it caches nothing
+    return replace(why, tokens=tokens)
+
+
+def _lost(before: Usage, now: Usage) -> int:
+    """Where writes are counted, the cache is known to the token."""
+    read = now.cache_read or 0
+    if before.cache_write or now.cache_write:
+        held = (before.cache_read or 0) + (before.cache_write or 0)
+        return max(min(held - read, now.fresh), 0)
+    lost = min(before.prompt - read, now.input)
+    return lost if lost > _STEP_TOKENS else 0
+
+
+def _why(old: Prompt, request: Request, idle_s: float) -> Miss:
+    """Past a lifetime that is known, the prefix was gone whatever else changed."""
+    new = request.prompt
+    change = changes.first(old, new, whole=request.follows is None)
+    if idle_s > (old.lifetime_s or _USUAL_LIFETIME_S) and (old.lifetime_s or change is None):
+        lifetime = f" of {spoken(old.lifetime_s)}" if old.lifetime_s else ""
+        return Miss("expired", "expired", f"idle for longer than the cache's lifetime{lifetime}")
+    early = Miss("expired", "evicted", "nothing had changed, and the provider had let it go early")
+    return change or (None if request.follows else _marker(old, new)) or early
+
+
+def _marker(old: Prompt, new: Prompt) -> Miss | None:
+    if not old.markers:
+        return None
+    reached = max(old.markers)
+    beyond = [marker - reached for marker in new.markers if marker >= reached]
+    if not beyond:
+        return Miss("marker", "marker", "the last cache marker was moved back, or removed")
+    if min(beyond) >= _LOOKBACK_BLOCKS:
+        return Miss("marker", "marker", f"no marker within {_LOOKBACK_BLOCKS} blocks of the last")
+    return None

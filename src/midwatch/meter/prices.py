@@ -1,0 +1,97 @@
+"""What tokens cost: by the config's own prices, or else by the table in `genai-prices`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from genai_prices import Usage as Counts
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, ModelPrice
+from msgspec.structs import replace
+
+from midwatch.core.clock import instant
+from midwatch.core.usage import NANO, Usage
+from midwatch.meter.settings import Price
+
+
+class Tariff:
+    """One model's prices, at one moment."""
+
+    def __init__(self, prices: ModelPrice, *, configured: bool) -> None:
+        self.configured = configured
+        self._prices = prices
+
+    @property
+    def is_hosted(self) -> bool:
+        """As far as prices tell: it has a cache, and a provider's rules for it."""
+        return self._prices.cache_read_mtok is not None
+
+    def nano(self, usage: Usage) -> int:
+        counts = {
+            "input_tokens": usage.prompt,
+            "cache_read_tokens": usage.cache_read,
+            "cache_write_tokens": usage.cache_write,
+            "cache_write_1h_tokens": usage.cache_write_1h,
+            "output_tokens": usage.output,
+            "web_searches": usage.web_searches,
+        }
+        given = Counts(**{name: count for name, count in counts.items() if count})
+        return round(self._prices.calc_price(given)["total_price"] * NANO)
+
+    def beyond_a_read(self, usage: Usage, tokens: int) -> int:
+        """How much less it would have cost, had `tokens` more come from the cache."""
+        written = max((usage.cache_write or 0) - tokens, 0)
+        had_it_hit = replace(
+            usage,
+            input=usage.input if usage.cache_write else usage.input - tokens,
+            cache_read=(usage.cache_read or 0) + tokens,
+            cache_write=written,
+            cache_write_1h=min(usage.cache_write_1h, written),
+        )
+        return self.nano(usage) - self.nano(had_it_hit)
+
+
+class Prices:
+    """Making the first one loads the table, which takes a while."""
+
+    def __init__(self, url: str = "", own: Mapping[str, Price] | None = None) -> None:
+        self._url = url
+        # A name goes before a pattern, and a longer pattern before a shorter one.
+        ordered = sorted((own or {}).items(), key=lambda item: ("*" in item[0], -len(item[0])))
+        self._own = [(pattern, _configured(price)) for pattern, price in ordered]
+        get_snapshot()
+
+    def of(self, *models: str, at: int, context: Mapping[str, str] | None = None) -> Tariff | None:
+        """For the first of the model's names that has a price."""
+        for model in models:
+            for pattern, tariff in self._own:
+                if model == pattern or fnmatchcase(model, pattern):
+                    return tariff
+        for model in filter(None, models):
+            if listed := _listed(self._url, model):
+                return Tariff(listed.get_prices(instant(at), dict(context or {})), configured=False)
+        return None
+
+
+def _configured(price: Price) -> Tariff:
+    given = {name: getattr(price, name) for name in price.__struct_fields__}
+    rates = {f"{name}_mtok": Decimal(str(usd)) for name, usd in given.items() if usd is not None}
+    return Tariff(ModelPrice(**rates), configured=True)
+
+
+@lru_cache(maxsize=1_024)
+def _listed(url: str, model: str) -> ModelInfo | None:
+    for provider in _providers(url, model):
+        with suppress(LookupError):  # the table has no such model
+            return get_snapshot().find_provider_model(model, None, provider, None)[1]
+    return None
+
+
+def _providers(url: str, model: str) -> Iterator[str | None]:
+    """A known provider has its own prices or none. Elsewhere the model's name must tell."""
+    try:
+        yield get_snapshot().find_provider(None, None, url).id
+    except LookupError:
+        yield from (None, "openrouter" if "/" in model else "openai")

@@ -1,0 +1,55 @@
+"""Puts the meter in the gateway's two paths to a model: the proxy's, and its own agent's."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from midwatch.core.clock import Clock
+from midwatch.core.errors import CallRefused
+from midwatch.core.protocols import Metering
+from midwatch.meter.meter import Meter
+from midwatch.meter.proxy import Proxy, refusal
+from midwatch.meter.settings import Upstream
+from midwatch.server import guard
+from midwatch.server.config import Config
+from midwatch.store.store import Store
+
+_NEEDS_KEY = "from another machine the base URL begins /key/AGENT_TOKEN/models/"
+
+
+class Metered:
+    """Importing this loads the table of prices, so it waits until a config needs it."""
+
+    def __init__(self, meter: Meter, proxy: Proxy, own: Metering | None) -> None:
+        self.meter, self.own = meter, own
+        self._proxy = proxy
+
+    @classmethod
+    async def open(
+        cls, config: Config, store: Store, clock: Clock, stack: AsyncExitStack
+    ) -> "Metered":
+        upstreams, own = dict(config.models), config.own_upstream
+        if config.model_url and own is None:
+            own = _unused("agent", upstreams)
+            url = urlsplit(config.model_url)
+            without_user = url._replace(netloc=url.netloc.rpartition("@")[2])
+            upstreams[own] = Upstream(upstream=without_user.geturl())
+        meter = await asyncio.to_thread(Meter, upstreams, config.meter, store, clock)
+        stack.push_async_callback(meter.close)
+        await (proxy := Proxy(meter, config.models)).open(stack)
+        return cls(meter, proxy, partial(meter.call, own) if own else None)
+
+    def routes(self, key: str) -> list[guard.Route]:
+        def forbid(request: web.Request) -> web.Response:
+            return refusal(request, CallRefused(_NEEDS_KEY, 403))
+
+        paths = ("/models/{name}", "/models/{name}/{path:.*}")
+        return guard.keyed(("*",), paths, key, self._proxy.handle, forbid)
+
+
+def _unused(name: str, taken: Mapping[str, Upstream]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
