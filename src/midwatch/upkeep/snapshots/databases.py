@@ -13,8 +13,15 @@ from midwatch.upkeep.snapshots import tree
 
 MAGIC = b"SQLite format 3\0"
 SIDECARS = ("-wal", "-shm", "-journal")
+UNCHANGING = "mode=ro&immutable=1"
 _BUSY_TRIES = 20
 _WITHIN_S = 86_400
+
+
+def connect(file: Path, options: str = "") -> apsw.Connection:
+    """By URI, the one way to give a path that is not UTF-8."""
+    flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
+    return apsw.Connection(f"{file.absolute().as_uri()}?{options}", flags=flags)
 
 
 def copy(file: Path, source: BinaryIO, target: Path) -> None:
@@ -30,7 +37,7 @@ def copy(file: Path, source: BinaryIO, target: Path) -> None:
             if not Path(f"{file}-wal").exists():  # the file is then all of it, byte for byte
                 tree.pour(source, os.fstat(source.fileno()).st_size, fresh)
                 return
-        with closing(apsw.Connection(str(target))) as into:
+        with closing(connect(target)) as into:
             into.pragma("journal_mode", "off")
             into.pragma("synchronous", "off")  # the whole snapshot is synced later
             with into.backup("main", db, "main") as backup:
@@ -51,7 +58,7 @@ def is_cut_off(file: Path) -> bool:
     journal; so the two are kept together, as they are."""
     if not Path(f"{file}-journal").exists():
         return False
-    with closing(apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+    with closing(connect(file, "mode=ro")) as db:
         try:
             db.pragma("schema_version")
         except apsw.Error as error:
@@ -61,17 +68,29 @@ def is_cut_off(file: Path) -> bool:
 
 def count_rows(file: Path) -> dict[str, int]:
     """Of a database that nobody writes. Raises sqlite.Damaged if it is not sound."""
-    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     try:
-        with closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=flags)) as db:
-            db.collation_needed(lambda db, name: db.create_collation(name, _by_code_point))
-            listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
-            kinds = {str(name): kind for name, kind in listed}
-            _check(db, [name for name, kind in kinds.items() if kind in ("table", "shadow")])
-            tables = sorted(name for name, kind in kinds.items() if kind == "table")
+        with closing(connect(file, UNCHANGING)) as db:
+            tables = _checked_tables(db)
             return {name: _count(db, name) for name in tables if not name.startswith("sqlite_")}
     except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
         raise sqlite.Damaged(str(error)) from None
+
+
+def damage(file: Path) -> str | None:
+    """Of a database that may be in use. Raises sqlite.Unreadable."""
+    try:
+        sqlite.read(file, _checked_tables, _WITHIN_S)
+    except sqlite.Damaged as error:
+        return str(error).removeprefix(f"{file} is damaged ").strip("()")
+    return None
+
+
+def _checked_tables(db: apsw.Connection) -> list[str]:
+    db.collation_needed(lambda db, name: db.create_collation(name, _by_code_point))
+    listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
+    kinds = {str(name): kind for name, kind in listed}
+    _check(db, [name for name, kind in kinds.items() if kind in ("table", "shadow")])
+    return sorted(name for name, kind in kinds.items() if kind == "table")
 
 
 def _check(db: apsw.Connection, tables: list[str]) -> None:

@@ -29,11 +29,17 @@ class Restored(Struct, frozen=True, kw_only=True):
     gateways: list[gateway.Aftermath]
 
 
-def restore(source: Vault, snapshot: Snapshot, progress: Progress = quietly) -> Restored:
-    """Nothing in the folder changes until every byte that it needs has been read and checked."""
+def restore(
+    source: Vault, snapshot: Snapshot, progress: Progress = quietly, working: Vault | None = None
+) -> Restored:
+    """Nothing in the folder changes until every byte that it needs has been read and checked.
+
+    `working` is the vault that takes what is replaced, if the caller has chosen one.
+    """
     folder, wanted = source.folder, source.entries(snapshot)
     with ExitStack() as stack:
-        vault = _working_vault(source, stack)
+        vault = working or working_vault(source, stack)
+        stack.enter_context(vault.locked())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         owners.refuse_if_owned(folder)
         for home in layouts.homes_in(folder):
@@ -73,7 +79,7 @@ def interrupted(vault: Vault) -> tuple[Vault, Snapshot] | None:
     return None
 
 
-def _working_vault(source: Vault, stack: ExitStack) -> Vault:
+def working_vault(source: Vault, stack: ExitStack) -> Vault:
     """The one beside the folder, if that can be written: the source may be a read-only disk."""
     beside = Vault(source.folder)
     if beside.path != source.path:

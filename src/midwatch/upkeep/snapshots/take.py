@@ -16,7 +16,7 @@ from midwatch.upkeep.snapshots.databases import MAGIC
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Reason, Snapshot
 from midwatch.upkeep.snapshots.vault import Vault
 
-_DATABASE_NAMES = (".db", ".sqlite", ".sqlite3")
+DATABASE_NAMES = (".db", ".sqlite", ".sqlite3")
 _FEW_ROWS = 20
 _MOST_NOTES = 20
 
@@ -78,7 +78,7 @@ def _need_folder(vault: Vault) -> None:
 def _fill(
     vault: Vault, draft: Path, reason: Reason, at: datetime, left_out: list[str], progress: Progress
 ) -> Snapshot:
-    held, earlier = _latest(vault, vault.snapshots())
+    held, earlier = latest(vault, vault.snapshots())
     files, exact = draft / manifest.FILES, reason in ("before-restore", "before-repair")
     copier = Copier(vault.folder, files, earlier, held, exact=exact)
     copier.copy_all(tree.matcher(left_out), progress)
@@ -87,7 +87,7 @@ def _fill(
     fresh = {path: entry for path, entry in entries.items() if files / path in written}
     if fault := next(_faults(files, fresh, progress), None):
         raise BadSnapshot(fault)
-    sound = {} if exact else _latest(vault, vault.good())[1]
+    sound = {} if exact else latest(vault, vault.good())[1]
     damaged = dict(_damaged(vault.folder, files, entries, sound))
     snapshot = Snapshot(
         id=draft.stem,
@@ -108,7 +108,7 @@ def _fill(
     return snapshot
 
 
-def _latest(vault: Vault, snapshots: list[Snapshot]) -> tuple[Path, dict[str, Entry]]:
+def latest(vault: Vault, snapshots: list[Snapshot]) -> tuple[Path, dict[str, Entry]]:
     """One whose manifest is spoilt is passed over here; `backup verify` reports it."""
     for snapshot in reversed(snapshots):
         try:
@@ -144,13 +144,13 @@ def _damaged(
     stores = {file for home in layouts.homes_in(folder) for file in home.stores()}
     for path, entry in entries.items():
         must_be_one = (path in sound and sound[path].rows is not None) or folder / path in stores
-        if entry.damage and (must_be_one or path.endswith(_DATABASE_NAMES)):
+        if entry.damage and (must_be_one or path.endswith(DATABASE_NAMES)):
             yield path, entry.damage
-        elif must_be_one and entry.kind == "file" and not _begins_as_database(files / path):
+        elif must_be_one and entry.kind == "file" and not begins_as_database(files / path):
             yield path, "it is no longer a database" if entry.size else "it has been emptied"
 
 
-def _begins_as_database(file: Path) -> bool:
+def begins_as_database(file: Path) -> bool:
     with tree.reading(file) as source:
         return source.read(len(MAGIC)) == MAGIC
 
@@ -169,6 +169,6 @@ def _notes(folder: Path, entries: Mapping[str, Entry], damaged: Mapping[str, str
             yield f"{shown(path)} is a damaged database, and was kept as it is"
         elif entry.kind == "link":
             real = Path(os.path.realpath(folder / path))
-            holds_data = real.is_dir() or path.endswith(_DATABASE_NAMES) or "/" not in path
+            holds_data = real.is_dir() or path.endswith(DATABASE_NAMES) or "/" not in path
             if holds_data and not real.is_relative_to(folder):
                 yield f"{shown(path)} is a link to {shown(real)}, which is not in the snapshot"

@@ -22,8 +22,8 @@ SUFFIX = ".midwatch-backups"
 _SPARED = "spared.txt"
 _ID = re.compile(r"(\d+)-\d{8}T\d{6}Z")
 _HOW_TO_END = {
+    "upgrade": "Undo it with `midwatch rollback`, or finish it with `midwatch upgrade --resume`",
     "restore": "Run `midwatch restore` again to finish it",
-    "upgrade": "Undo it with `midwatch rollback`, or finish it with `midwatch upgrade`",
     "repair": "Run `midwatch doctor --repair` again",
 }
 
