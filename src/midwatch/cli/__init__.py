@@ -19,6 +19,7 @@ from midwatch.cli import (
     running,
     service,
     status,
+    upgrade,
     witness,
 )
 from midwatch.cli.output import print_json
@@ -42,6 +43,8 @@ app.command(witness.app)
 app.command(drill.app)
 app.command(backup.app)
 app.command(backup.restore)
+app.command(upgrade.upgrade)
+app.command(upgrade.rollback)
 app.command(roles.roles)
 app.command(service.service)
 

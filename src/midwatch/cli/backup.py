@@ -24,7 +24,7 @@ From = Annotated[
 _MOST_LISTED = 20
 
 
-def _vault(folder: Path, place: Path | None) -> "Vault":
+def vault_of(folder: Path, place: Path | None) -> "Vault":
     from midwatch.upkeep.layouts import folder_of
     from midwatch.upkeep.snapshots.vault import Vault
 
@@ -54,7 +54,7 @@ def backup(
     """
     from midwatch.upkeep.snapshots.take import back_up
 
-    vault = _vault(folder, to)
+    vault = vault_of(folder, to)
     with progress_bar() as progress:
         snapshot = back_up(vault, keep, exclude, progress)
     if json:
@@ -83,7 +83,7 @@ def _described(vault: "Vault", snapshot: "Snapshot") -> dict[str, object]:
 @app.command(name="list")
 def list_(folder: Folder, /, *, source: From = None, json: Json = False) -> int:
     """List a folder's snapshots, oldest first."""
-    vault = _vault(folder, source)
+    vault = vault_of(folder, source)
     found, faults = vault.survey()
     faults += filter(None, [vault.unfinished()])
     if json:
@@ -113,7 +113,7 @@ def verify(
     """Read back every file of one snapshot, or of them all."""
     from midwatch.upkeep.snapshots.take import read_back
 
-    vault = _vault(folder, source)
+    vault = vault_of(folder, source)
     found, faults = ([vault.find(snapshot)], []) if snapshot else vault.survey()
     if not found and not faults:
         vault.find(None)
@@ -140,7 +140,7 @@ def restore(
     """
     from midwatch.upkeep.snapshots import restore as restoring
 
-    vault = _vault(folder, source)
+    vault = vault_of(folder, source)
     unfinished = None if snapshot else restoring.interrupted(vault)
     vault, chosen = unfinished or (vault, vault.find(snapshot))
     with progress_bar() as progress:

@@ -1,0 +1,1 @@
+"""An upgrade that is kept only if nothing was lost, and the way back from it."""

@@ -1,0 +1,1 @@
+"""What a folder has lost since a snapshot. Old values are looked for wherever it has changed."""

@@ -1,0 +1,54 @@
+"""Whether an upgrade may be kept. Each of these raises Failed if not."""
+
+from midwatch.upkeep import layouts
+from midwatch.upkeep.upgrade import job as jobs
+from midwatch.upkeep.upgrade.compare.folders import compare
+from midwatch.upkeep.upgrade.job import Failed, Job
+from midwatch.upkeep.upgrade.processes import wait_until
+
+
+def content(job: Job, *, live: bool) -> None:
+    job.caller.tell("Comparing it with the snapshot")
+    report, before = job.report, job.vault.find(job.record.snapshot)
+    with job.caller.progress() as progress:
+        found = compare(job.vault, before, program=job.program, live=live, progress=progress)
+    agreed = {each.where: each.count for each in report.accepted}  # and no more than that
+    losses = [each for each in found if each.is_loss]
+    report.changes = [each for each in found if not each.is_loss]
+    report.losses = [
+        each
+        for each in losses
+        if each.count > agreed.get(each.where, 0) and not each.is_named_by(job.plan.accept)
+    ]
+    if report.losses and job.caller.ask and job.caller.ask(report.losses):
+        report.losses = []
+    refused = set(report.losses)
+    report.accepted = [each for each in losses if each not in refused]
+    if refused:
+        raise Failed(f"it lost or changed content, in {len(refused):,} place(s)")
+
+
+def has_agent(job: Job) -> bool:
+    return any(map(layouts.running, layouts.homes_in(job.folder)))
+
+
+def agent_is_back(job: Job) -> None:
+    is_due = job.plan.start and job.record.had_agent
+    if is_due and not wait_until(lambda: has_agent(job), jobs.SETTLE_S):
+        raise Failed("the agent was running before, and is not after --start")
+
+
+def witness_is_content(job: Job) -> None:
+    """What was wrong before is not the upgrade's doing. A check that cannot tell is no pass."""
+    if not (witness := job.witness):
+        return
+    job.caller.tell("Running the witness's checks")
+    fresh: list[str] = []
+
+    def is_content() -> bool:
+        found = witness.troubles().items()
+        fresh[:] = [what for name, what in found if name not in job.record.known_troubles]
+        return not fresh
+
+    if not wait_until(is_content, jobs.SETTLE_S):
+        raise Failed(f"the witness now finds: {'; '.join(fresh[:5])}")
