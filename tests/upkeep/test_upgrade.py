@@ -268,7 +268,7 @@ def test_rollback_is_one_command_keeps_later_work_and_goes_back_only_once(home):
     assert picture(home) == before and calls(home) == ["stop", "start"] * 2
     assert (kept(home, report.set_aside) / "later").read_text() == "work"
     (home / "newer").write_text("work")
-    assert rollback(home).restored is None and (home / "newer").exists()
+    assert rollback(home).outcome == "nothing-to-undo" and (home / "newer").exists()
 
 
 def test_the_agent_is_not_stopped_for_a_rollback_to_a_rotten_snapshot(home):
@@ -398,6 +398,6 @@ def test_a_rollback_killed_at_any_step_loses_neither_state(fresh):
         return shutil.copytree(upgraded, home.parent) / home.name
 
     for _ in killed_at_each_step(prepare, rollback):
-        assert rollback(home).outcome == "rolled-back" and contents(home) == OLD
+        assert not rollback(home).faults and contents(home) == OLD
         assert NEW | {"later": b"work"} in held(home) and not Vault(home).unfinished()
         assert (home.parent / "undone").exists() and (home.parent / "started").exists()

@@ -23,6 +23,8 @@ _ENDINGS = {
     "upgraded": "Upgraded. To go back to snapshot {snapshot}: midwatch rollback {folder}",
     "rolled-back": "Rolled back: {folder} is as it was before the upgrade.",
     "not-begun": "The upgrade was not begun, and {folder} is unchanged.",
+    "nothing-to-undo": "Nothing was done: the latest upgrade was not kept. For an earlier state, "
+    "see: midwatch backup list {folder}",
     "unfinished": "THE ROLLBACK IS UNFINISHED. Put that right, then: midwatch rollback {folder}",
 }
 

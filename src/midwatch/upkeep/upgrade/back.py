@@ -30,12 +30,8 @@ def rollback(vault: Vault, changes: Plan, caller: Caller) -> Report:
             raise NotFound(f"no upgrade of {shown(vault.folder)} is recorded in {shown(desk.path)}")
         state.plan = state.plan.with_changes(changes)
         job = Job(desk, state, caller)
-        if state.step == "rolled-back" or state.step == "not-begun":
-            job.report.outcome = state.step
-            job.report.notes.append(
-                "that was so already, and nothing was done now. "
-                "For an earlier state, see `midwatch backup list`"
-            )
+        if state.step in ("rolled-back", "not-begun"):
+            job.report.outcome = "nothing-to-undo"
             return job.reported()
         if state.step == "upgraded":
             _reopen(job)

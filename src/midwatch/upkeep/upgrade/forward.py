@@ -48,6 +48,7 @@ def resume(vault: Vault, changes: Plan, caller: Caller) -> Report:
             )
         state.plan = state.plan.with_changes(changes)
         job = Job(desk, state, caller)
+        job.was_unattended = state.step not in ("checking", "stopping")
         with job.silence():
             if state.step != "checking":
                 job.stop_again()
@@ -94,7 +95,7 @@ def _run(job: Job) -> None:
 
 def _compare(job: Job) -> None:
     """Before the agent is started, so that it never works on what is about to be refused."""
-    verify.content(job, live=bool(owners.owners(job.folder)))
+    verify.content(job, live=job.was_unattended or bool(owners.owners(job.folder)))
 
 
 def _start_and_verify(job: Job) -> None:
@@ -104,7 +105,9 @@ def _start_and_verify(job: Job) -> None:
     job.run("verify")
     verify.witness_is_content(job)
     if job.plan.start or job.plan.verify or job.witness:
-        verify.content(job, live=bool(job.plan.start or owners.owners(job.folder)))
+        verify.content(
+            job, live=bool(job.plan.start or job.was_unattended or owners.owners(job.folder))
+        )
 
 
 _STEPS: dict[Step, Callable[[Job], None]] = {

@@ -21,7 +21,7 @@ from midwatch.upkeep.snapshots.restore import Restored
 from midwatch.upkeep.snapshots.vault import Vault
 from midwatch.upkeep.upgrade import processes, record
 from midwatch.upkeep.upgrade.compare.difference import Difference
-from midwatch.upkeep.upgrade.record import Record, Step
+from midwatch.upkeep.upgrade.record import End, Record, Step
 
 Command = Literal["run", "verify", "stop", "start", "undo"]
 LIMITS_S = {"run": 7_200.0, "undo": 7_200.0, "verify": 600.0, "stop": 600.0, "start": 600.0}
@@ -51,7 +51,7 @@ class Caller:
 
 
 class Report(Struct, kw_only=True):
-    outcome: Literal["upgraded", "rolled-back", "not-begun", "unfinished"] = "unfinished"
+    outcome: End | Literal["nothing-to-undo", "unfinished"] = "unfinished"
     folder: str
     kept_in: str
     snapshot: str | None = None  # of the folder before the upgrade
@@ -78,13 +78,14 @@ class Job:
         if self.program and not self.program.is_relative_to(self.folder):
             self.program_vault = Vault(self.program, self.vault.path / "program")
         self.witness = caller.witness(Path(self.plan.witness)) if self.plan.witness else None
+        self.was_unattended = False  # since its snapshot, so that an agent may have been at work
         self.report = Report(folder=shown(self.folder), kept_in=shown(self.vault.path))
 
     def reach(self, step: Step) -> None:
         self.record.step = step
         record.save(self.desk, self.record)
 
-    def close(self, end: Literal["upgraded", "rolled-back", "not-begun"]) -> None:
+    def close(self, end: End) -> None:
         accepted = [str(each) for each in self.report.accepted[:100]]
         why, snapshot = self.report.failure, self.record.snapshot
         self.desk.log(f"upgrade.{end}", snapshot=snapshot, why=why, accepted=accepted)

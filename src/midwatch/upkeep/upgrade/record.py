@@ -14,12 +14,11 @@ from midwatch.upkeep.disk import shown
 from midwatch.upkeep.snapshots.manifest import BadSnapshot
 from midwatch.upkeep.snapshots.vault import Vault
 
-# Each is written down before it begins. The last three are ends.
-Step = Literal[
-    "checking", "stopping", "running", "comparing", "starting",
-    "restoring", "undoing", "restarting",
-    "upgraded", "rolled-back", "not-begun",
-]  # fmt: skip
+# Each is written down before it begins.
+Forward = Literal["checking", "stopping", "running", "comparing", "starting"]
+Back = Literal["restoring", "undoing", "restarting"]
+End = Literal["upgraded", "rolled-back", "not-begun"]
+Step = Literal[Forward, Back, End]
 _LAST = "last-upgrade.json"
 
 

@@ -159,7 +159,9 @@ class _Both:
         if old.kind == "link":
             name = path.rpartition("/")[2]
             same = (p for p, e in self._new.items() if e.target == old.target and p.endswith(name))
-            has_moved = new or any(each not in self._old for each in same)
+            if new:
+                return [note(path, (), "was a link, and now leads elsewhere or is none")]
+            has_moved = any(each not in self._old for each in same)
             return [] if has_moved else [loss(path, (), "is gone (a link)")]
         if not old.size:
             return [] if new else [note(path, (), "is gone, and was empty")]

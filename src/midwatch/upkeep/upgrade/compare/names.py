@@ -1,4 +1,4 @@
-"""Everything that the comparison takes from a name. The manual lists the same."""
+"""Everything that the comparison takes from a name."""
 
 import re
 from functools import lru_cache
@@ -90,12 +90,8 @@ def is_id(name: str) -> bool:
     return name.lower() in ("id", "_id", "rowid", "uuid")
 
 
-def is_secret(name: str) -> bool:
-    return _has(_SECRETS, name)
-
-
 def may_hold_secret(name: str) -> bool:
-    return is_secret(name) or _has(_PRIVATE, name)
+    return _has(_SECRETS, name) or _has(_PRIVATE, name)
 
 
 def is_derived(table: str, *, virtual: bool = False) -> bool:

@@ -11,7 +11,6 @@ from midwatch.upkeep.upgrade.compare.difference import Difference, dotted, loss,
 from midwatch.upkeep.upgrade.compare.ledger import NEW, OLD, Ledger
 from midwatch.upkeep.upgrade.compare.values import Key, Reference
 
-_FEW, _SHARE = 2, 0.25  # of a file's settings may be retired at once
 _HARMLESS = re.compile(r"-?\d{1,3}(\.\d{1,2})?|True|False")  # any word could be a password
 _AN_ID = re.compile(r"\d\d|\d$|[@:/ ]")
 
@@ -21,7 +20,6 @@ class Settings:
     """Only what differs is held."""
 
     path: str
-    total: int
     changed: dict[Key, tuple[Any, Any]]
     gone: dict[Key, tuple[Any, Key]]  # each value, and the topmost key above it that is gone too
 
@@ -29,7 +27,7 @@ class Settings:
 def enter(ledger: Ledger, path: str, old: Any, new: Any) -> Settings:
     """Its lists go into the ledger as records, and its new values as things that may have moved."""
     before, after = _flat(ledger, OLD, path, old), _flat(ledger, NEW, path, new)
-    found = Settings(path, len(before), {}, {})
+    found = Settings(path, {}, {})
     for key, value in before.items():
         if key not in after and (value is not None or _is_entry(key)):
             found.gone[key] = (value, _topmost_gone(new, key))
@@ -84,13 +82,11 @@ def judge(found: Settings, ledger: Ledger, *, live: bool, may_retire: bool) -> I
         is_own = live and is_state and top == key and not _is_entry(key)
         if not has_moved and not is_own and not (value and _may_change(key, value, is_state)):
             missing[top].append((key, value))
-    count = sum(map(len, missing.values()))
-    are_few = may_retire and count <= max(_FEW, found.total * _SHARE) and count < found.total
     lost: dict[Key, list[str]] = defaultdict(list)
     for top, inside in missing.items():
         if any(isinstance(value, Reference) for _, value in inside):
             yield loss(found.path, top, "a reference to a secret is gone, or is now plain text")
-        elif may_retire and _is_retired(top, inside, is_state, are_few):
+        elif may_retire and _is_retired(top, inside, is_state):
             yield note(found.path, top, "is gone, and is taken for a retired setting")
         else:
             lost[top[:-1]].append(dotted(top[-1:]))
@@ -112,17 +108,11 @@ def _may_change(key: Key, value: Any, is_state: bool) -> bool:
     return is_state and values.is_token(text) and names.is_churn(name)
 
 
-def _is_retired(top: Key, inside: list[tuple[Key, Any]], is_state: bool, are_few: bool) -> bool:
-    """One plain setting. A secret, a whole section, or something that a person wrote is not."""
-    key, value = inside[0]
-    if not top or _is_entry(top):
-        return False
+def _is_retired(top: Key, inside: list[tuple[Key, Any]], is_state: bool) -> bool:
+    """Only if its name says so. Any other may be the user's latest edit."""
     is_plain = all(values.is_token(values.spelt(each)) for _, each in inside)
-    if names.is_retired(top[-1]) and (is_plain or not is_state):
-        return True
-    is_alone = len(inside) == 1 and (key == top or (len(top) == 1 and not is_state))
-    is_secret = isinstance(value, str) and names.is_secret(dotted(key))
-    return are_few and is_alone and not is_secret and (is_plain or not is_state)
+    is_named_so = bool(top) and not _is_entry(top) and names.is_retired(top[-1])
+    return is_named_so and (is_plain or not is_state)
 
 
 def _change(path: str, key: Key, old: Any, new: Any) -> str:
