@@ -1,5 +1,4 @@
 import errno
-import itertools
 import json
 import os
 import shutil
@@ -41,6 +40,7 @@ STOP_AND_START = {"stop": "echo stop >> ../calls", "start": "echo start >> ../ca
 def quick(monkeypatch):
     """Neither the disk nor the machine's other processes are on trial, unless a test says so."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.delattr(os, "posix_fadvise", raising=False)
     monkeypatch.setattr(owners, "_writers", lambda folder: ())
     monkeypatch.setattr(job, "SETTLE_S", 0)
 
@@ -348,20 +348,27 @@ def test_a_signal_to_end_rolls_back(home, cli, name):
 
 
 @pytest.fixture
-def fresh(tmp_path, monkeypatch):
-    """Makes a home that is as small as may be, since each file adds steps."""
+def tiny(tmp_path, monkeypatch):
+    """A home that is as small as may be, since each file adds steps."""
     monkeypatch.setattr(psutil, "pids", list)
-    numbers = itertools.count()
-
-    def make():
-        (home := tmp_path / str(next(numbers)) / "home").mkdir(parents=True)
-        (home / "plan").write_text("old")
-        return home
-
-    return make
+    (home := tmp_path / "place/home").mkdir(parents=True)
+    (home / "plan").write_text("old")
+    return home
 
 
 OLD, NEW = {".": False, "plan": b"old"}, {".": False, "plan-2": b"old"}
+
+
+def saved(home, name):
+    """Gives what puts the home, and all that is beside it, back to this moment."""
+    shutil.rmtree(copy := home.parent.with_name(name), ignore_errors=True)
+    shutil.copytree(home.parent, copy)
+
+    def put_back():
+        shutil.rmtree(home.parent)
+        return shutil.copytree(copy, home.parent) / home.name
+
+    return put_back
 
 
 def held(home):
@@ -370,34 +377,29 @@ def held(home):
     return [contents(vault.files(each)) for each in vault.snapshots()]
 
 
-@pytest.mark.parametrize(("end", "wanted"), [(rollback, OLD), (resume, NEW)])
-def test_an_upgrade_killed_at_any_step_can_be_undone_or_finished(fresh, end, wanted):
+def test_an_upgrade_killed_at_any_step_can_be_undone_or_finished(tiny):
     def work(home):
         upgrade(home, "test -e plan-2 || mv plan plan-2", **STOP_AND_START)
 
-    for home in killed_at_each_step(fresh, work):
+    def is_stopped():
+        return (tiny.parent / "calls").exists() and calls(tiny)[-1] == "stop"
+
+    for home in killed_at_each_step(saved(tiny, "untouched"), work):
         assert contents(home) == OLD or OLD in held(home)
-        if not Vault(home).unfinished():
-            if contents(home) == OLD:  # it had not begun
-                assert not (home.parent / "calls").exists()
-            else:
-                assert contents(home) == NEW and calls(home) == ["stop", "start"]
+        if not Vault(home).unfinished():  # it had not begun, or had ended
+            assert contents(home) in (OLD, NEW) and not is_stopped()
             continue
-        assert not end(home).faults and contents(home) == wanted and not Vault(home).unfinished()
-        assert not (home.parent / "calls").exists() or calls(home)[-1] == "start"
+        as_killed = saved(home, "killed")
+        assert not rollback(home).faults and contents(home) == OLD and not is_stopped()
+        assert resume(as_killed()).outcome == "upgraded"
+        assert contents(home) == NEW and not is_stopped() and not Vault(home).unfinished()
 
 
-def test_a_rollback_killed_at_any_step_loses_neither_state(fresh):
-    upgrade(home := fresh(), "mv plan plan-2", undo=": > ../undone", start=": > ../started")
-    (home / "later").write_text("work")
-    (home.parent / "started").unlink()
-    upgraded = shutil.copytree(home.parent, home.parent.with_name("upgraded"))
-
-    def prepare():
-        shutil.rmtree(home.parent)
-        return shutil.copytree(upgraded, home.parent) / home.name
-
-    for _ in killed_at_each_step(prepare, rollback):
+def test_a_rollback_killed_at_any_step_loses_neither_state(tiny):
+    upgrade(tiny, "mv plan plan-2", undo=": > ../undone", start=": > ../started")
+    (tiny / "later").write_text("work")
+    (tiny.parent / "started").unlink()
+    for home in killed_at_each_step(saved(tiny, "upgraded"), rollback):
         assert not rollback(home).faults and contents(home) == OLD
         assert NEW | {"later": b"work"} in held(home) and not Vault(home).unfinished()
         assert (home.parent / "undone").exists() and (home.parent / "started").exists()

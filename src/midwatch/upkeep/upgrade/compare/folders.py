@@ -100,8 +100,8 @@ class _Both:
         fresh = dict.fromkeys(p for p in self._changed(self._new) if self._new[p].kind == "file")
         left = self._changed(self._old)
         if passed := [p for p in left if self._role(p) == "passing" and p not in self._new]:
-            what = f"is gone, one of {len(passed):,} such caches, logs or files of the program"
-            yield note(passed[0], (), what)
+            more = f", with {len(passed) - 1:,} more" if passed[1:] else ""
+            yield note(passed[0], (), f"is gone{more} (a cache, a log or a file of the program)")
         left = [path for path in left if self._role(path) != "passing"]
         for path, target in (moves := self._moves(left, fresh)).items():
             yield note(path, (), f"is now {shown(target)}")
