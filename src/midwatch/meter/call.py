@@ -43,7 +43,7 @@ class Call:
             lane=labels.lane,
             message=labels.message,
             request_bytes=size,
-            nano=_price(self._tariff, self._worst_case()) or 0,
+            nano=self._reservation(),
             tokens=request.input_tokens + output,
         )
         self.conversation = self.search.conversation(None, f"~{self.opening.id}")
@@ -57,11 +57,11 @@ class Call:
         status = self.status or 200
         return self.was_sent and (status < 300 or status in _TIMED_OUT)
 
-    def _worst_case(self) -> Usage:
-        """Nothing is read from the cache, and all is written to it."""
-        tokens, prompt = self._request.input_tokens, self._request.prompt
-        for_an_hour = tokens if prompt.lifetime_s == 3_600 else 0
-        return Usage(input=0, cache_write=tokens, cache_write_1h=for_an_hour, output=self._output)
+    def _reservation(self) -> int:
+        if self._tariff is None:
+            return 0
+        tokens, for_an_hour = self._request.input_tokens, self._request.prompt.lifetime_s == 3_600
+        return min(self._tariff.at_most(tokens, self._output, for_an_hour=for_an_hour), _MOST_NANO)
 
     def link(self, found: list[Earlier]) -> str:
         self._parent = self.search.parent(found)

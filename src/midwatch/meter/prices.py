@@ -1,5 +1,6 @@
 """What tokens cost: by the config's own prices, or else by the table in `genai-prices`."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -15,6 +16,9 @@ from midwatch.core.clock import instant
 from midwatch.core.usage import NANO, Usage
 from midwatch.meter.settings import Price
 
+_TIER_STEP_TOKENS = 8_000  # dearer rates for long prompts begin at multiples of this
+_PRICE_STEP_MS = 900_000  # and those for a date or a time of day, on the quarter hour
+
 
 class Tariff:
     """One model's prices, at one moment."""
@@ -22,6 +26,7 @@ class Tariff:
     def __init__(self, prices: ModelPrice, *, configured: bool) -> None:
         self.configured = configured
         self._prices = prices
+        self._rates: dict[tuple[int, bool], tuple[float, float]] = {}
 
     @property
     def is_hosted(self) -> bool:
@@ -39,6 +44,17 @@ class Tariff:
         }
         given = Counts(**{name: count for name, count in counts.items() if count})
         return round(self._prices.calc_price(given)["total_price"] * NANO)
+
+    def at_most(self, tokens: int, output: int, *, for_an_hour: bool) -> int:
+        """With all of its input written to the cache. A caller waits for this, and `nano` is slow;
+        so the two rates are kept for each size of prompt."""
+        size = -(-tokens // _TIER_STEP_TOKENS) * _TIER_STEP_TOKENS
+        if (size, for_an_hour) not in self._rates:
+            written = Usage(input=0, cache_write=size, cache_write_1h=size * for_an_hour)
+            nano, with_output = self.nano(written), self.nano(replace(written, output=size))
+            self._rates[size, for_an_hour] = (nano / size, (with_output - nano) / size)
+        each_input, each_output = self._rates[size, for_an_hour]
+        return math.ceil(tokens * each_input + output * each_output)
 
     def beyond_a_read(self, usage: Usage, tokens: int) -> int:
         """How much less it would have cost, had `tokens` more come from the cache."""
@@ -69,16 +85,23 @@ class Prices:
             for pattern, tariff in self._own:
                 if model == pattern or fnmatchcase(model, pattern):
                     return tariff
-        for model in filter(None, models):
-            if listed := _listed(self._url, model):
-                return Tariff(listed.get_prices(instant(at), dict(context or {})), configured=False)
-        return None
+        given = tuple(sorted((context or {}).items()))
+        found = (
+            _tariff(self._url, name, at - at % _PRICE_STEP_MS, given) for name in models if name
+        )
+        return next(filter(None, found), None)
 
 
 def _configured(price: Price) -> Tariff:
     given = {name: getattr(price, name) for name in price.__struct_fields__}
     rates = {f"{name}_mtok": Decimal(str(usd)) for name, usd in given.items() if usd is not None}
     return Tariff(ModelPrice(**rates), configured=True)
+
+
+@lru_cache(maxsize=256)
+def _tariff(url: str, model: str, at: int, context: tuple[tuple[str, str], ...]) -> Tariff | None:
+    listed = _listed(url, model)
+    return listed and Tariff(listed.get_prices(instant(at), dict(context)), configured=False)
 
 
 @lru_cache(maxsize=1_024)

@@ -23,6 +23,7 @@ _LIFETIMES_S = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200, "24h": 86_4
 SYSTEM_OPTIONS = ("speed", "response_format", "text")
 MESSAGE_OPTIONS = ("tool_choice", "thinking", "reasoning", "reasoning_effort", "prompt_cache_key")
 _NOT_OF_THE_PROMPT = frozenset({"role", "content", "type", "id", "status", *_MARKERS})
+_BARE = frozenset({"role", "content"})
 _TEXTS = ("text", "input_text", "output_text")
 TEXT, IMAGE, FILE, RESULT, CALL, THOUGHT = (
     "text",
@@ -155,6 +156,8 @@ class _Reader:
         else:
             for block in items(message.get("content")):
                 self._add(number, role or "user", block)
+            if message.keys() == _BARE:
+                return
             if rest := {k: v for k, v in message.items() if v and k not in _NOT_OF_THE_PROMPT}:
                 self._add(number, role, rest, CALL if "tool_calls" in rest else None)
         self._mark(message, ahead=0)
@@ -164,10 +167,9 @@ class _Reader:
         if role == "assistant" and not self._assistant_speaks:
             prompt.turns.append(len(prompt.blocks))
         self._assistant_speaks, self._images = role == "assistant", 0
-        data = _encode((role, self._plain(block)))
-        kind = kind or _KINDS.get(
-            text(table(block).get("type")), RESULT if role == "tool" else TEXT
-        )
+        if isinstance(block, dict):
+            kind, block = kind or _KINDS.get(text(block.get("type"))), self._plain(block)
+        data, kind = _encode((role, block)), kind or (RESULT if role == "tool" else TEXT)
         prompt.blocks.append(Block(_digest(data), len(data), number, kind, self._images))
 
     def _plain(self, block: Any) -> object:
