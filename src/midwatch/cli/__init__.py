@@ -10,6 +10,7 @@ from midwatch.cli import (
     backup,
     chat,
     check,
+    cost,
     doctor,
     drill,
     export,
@@ -20,6 +21,7 @@ from midwatch.cli import (
     running,
     service,
     status,
+    upgrade,
     witness,
 )
 from midwatch.cli.output import print_json
@@ -38,12 +40,15 @@ for command in (check.check, init.init, running.up, running.gateway, chat.chat, 
     app.command(command)
 app.command(messages.app)
 app.command(journal.app)
+app.command(cost.cost)
 app.command(witness.app)
 app.command(drill.app)
 app.command(backup.app)
 app.command(backup.restore)
 app.command(doctor.doctor)
 app.command(export.export)
+app.command(upgrade.upgrade)
+app.command(upgrade.rollback)
 app.command(roles.roles)
 app.command(service.service)
 

@@ -84,6 +84,15 @@ def read_at_rest(file: Path, reader: Callable[[apsw.Connection], R]) -> R:
         raise sqlite.Damaged(str(error)) from None
 
 
+def damage(file: Path) -> str | None:
+    """Of a database that may be in use. Raises sqlite.Unreadable."""
+    try:
+        sqlite.read(file, checked_rows, _WITHIN_S)
+    except sqlite.Damaged as error:
+        return str(error).removeprefix(f"{file} is damaged ").strip("()")
+    return None
+
+
 def checked_rows(db: apsw.Connection, *, indexes_too: bool = False) -> dict[str, int]:
     """An index cannot be compared with its table where only its owner knows its order."""
     foreign = []
