@@ -47,7 +47,7 @@ daily_budget_usd = 1000
 LITELLM = """
 model_list:
   - model_name: {model}
-    litellm_params: {{model: openai/{model}, api_base: "http://127.0.0.1:{upstream}/v1", api_key: x}}
+    litellm_params: {{model: {model}, api_base: "http://127.0.0.1:{upstream}/v1", api_key: x}}
 general_settings: {{master_key: sk-benchmark-0123456789}}
 """
 OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}

@@ -1,10 +1,12 @@
 """Which earlier call a call follows. Found by its messages, since all else may be what changed."""
 
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
+from midwatch.core.logs import log
 from midwatch.meter.prompts import Prompt, Request, digest
 from midwatch.store.meter.calls import Earlier
 
@@ -59,7 +61,7 @@ class Search:
 
     def parent(self, found: list[Earlier]) -> Parent | None:
         """`found` is the latest first, and so the latest wins each tie."""
-        others = [self._compared(call) for call in found]
+        others = list(filter(None, map(self._compared, found)))
         if follows := self._request.follows:
             return next((other for other in others if other.prompt.reply == follows), None)
         extended = max(filter(self._extends, others), key=self._nearness, default=None)
@@ -76,8 +78,12 @@ class Search:
         is_taken = parent and parent.call.continued and not parent.prompt.turns
         return fresh if parent is None or is_taken else parent.call.conversation
 
-    def _compared(self, call: Earlier) -> Parent:
-        prompt, common = _decode(call.shape), 0
+    def _compared(self, call: Earlier) -> Parent | None:
+        try:
+            prompt, common = _decode(call.shape), 0
+        except ValueError:  # as a repaired store may have it. That must not stop the conversation
+            log(logging.WARNING, "prompt.unreadable", call=call.id)
+            return None
         for block, ours in zip(prompt.blocks, self._digests, strict=False):
             if block.digest != ours:
                 break

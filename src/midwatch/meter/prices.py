@@ -100,8 +100,9 @@ def _configured(price: Price) -> Tariff:
 
 @lru_cache(maxsize=256)
 def _tariff(url: str, model: str, at: int, context: tuple[tuple[str, str], ...]) -> Tariff | None:
-    listed = _listed(url, model)
-    return listed and Tariff(listed.get_prices(instant(at), dict(context)), configured=False)
+    if (listed := _listed(url, model)) is None:
+        return None
+    return Tariff(listed.get_prices(instant(at), dict(context)), configured=False)
 
 
 @lru_cache(maxsize=1_024)

@@ -35,7 +35,7 @@ CREATE TABLE cache_misses (
     nano   INTEGER,
     was    INTEGER,  -- hashes of the part that changed
     became INTEGER
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 -- The hashes, sizes and tool names of a prompt, with which later calls are compared.
 CREATE TABLE prompts (

@@ -22,6 +22,7 @@ import apsw
 
 from midwatch.homes import sqlite
 from midwatch.homes.documents.formats import FORMATS
+from midwatch.store.database import quoted
 from midwatch.upkeep.disk import sized
 from midwatch.upkeep.snapshots import databases, tree
 from midwatch.upkeep.upgrade.compare import names
