@@ -9,14 +9,17 @@ from midwatch.core.errors import (
     AgentDown,
     ConfigError,
     Conflict,
+    Denied,
     InvalidInput,
     MidwatchError,
     NotFound,
+    ToolError,
     Unavailable,
 )
 from midwatch.core.types import Attachment, Exchange, Message, Reply, Silence, Turn
 
 if TYPE_CHECKING:
+    from midwatch.gate.decorator import gated
     from midwatch.server.embed import Gateway
 
 __all__ = [
@@ -24,6 +27,7 @@ __all__ = [
     "Attachment",
     "ConfigError",
     "Conflict",
+    "Denied",
     "Exchange",
     "Gateway",
     "InvalidInput",
@@ -32,8 +36,10 @@ __all__ = [
     "NotFound",
     "Reply",
     "Silence",
+    "ToolError",
     "Turn",
     "Unavailable",
+    "gated",
 ]
 
 if not TYPE_CHECKING:
@@ -44,4 +50,8 @@ if not TYPE_CHECKING:
             from midwatch.server.embed import Gateway
 
             return Gateway
+        if name == "gated":
+            from midwatch.gate.decorator import gated
+
+            return gated
         raise AttributeError(f"module 'midwatch' has no attribute {name!r}")

@@ -28,8 +28,6 @@ def run_command(command: Sequence[str], scratch: Path, turn: Turn) -> Reply:
         (folder / "text").write_bytes(turn.text.encode())
         (folder / "turn.json").write_bytes(_describe(turn, folder))
         environment = os.environ | {
-            "MIDWATCH_CONVERSATION": turn.conversation,
-            "MIDWATCH_MESSAGE_ID": turn.message_id,
             "MIDWATCH_ATTEMPT": str(turn.attempt),
             "MIDWATCH_TURN": str(folder / "turn.json"),
             "MIDWATCH_OUTBOX": str(outbox),

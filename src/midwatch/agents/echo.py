@@ -8,7 +8,7 @@ from midwatch.core.types import Reply, Turn
 
 class EchoSettings(AgentSettings, frozen=True, kw_only=True):
     def build(self, surroundings: Surroundings) -> Agent:
-        return FunctionAgent(_echo, wants_history=False)
+        return FunctionAgent(_echo, {}, wants_history=False)
 
 
 async def _echo(turn: Turn) -> Reply:

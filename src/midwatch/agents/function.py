@@ -5,10 +5,13 @@ import inspect
 import logging
 import threading
 import traceback
+from collections.abc import Mapping
 from concurrent.futures import Future
+from contextvars import copy_context
 
 from midwatch.agents.base import AgentSettings, Surroundings
 from midwatch.agents.returns import AgentFunction, as_reply
+from midwatch.core import current
 from midwatch.core.errors import AgentDown, TurnFailed, describe
 from midwatch.core.logs import log
 from midwatch.core.protocols import Agent
@@ -20,16 +23,20 @@ class FunctionSettings(AgentSettings, frozen=True, kw_only=True):
     function: AgentFunction
 
     def build(self, surroundings: Surroundings) -> Agent:
-        return FunctionAgent(self.function)
+        return FunctionAgent(self.function, surroundings.environment)
 
 
 class FunctionAgent(Agent):
-    def __init__(self, function: AgentFunction, *, wants_history: bool = True) -> None:
+    def __init__(
+        self, function: AgentFunction, environment: Mapping[str, str], *, wants_history: bool = True
+    ) -> None:
+        self._gateway = [environment.get(f"MIDWATCH_{name}", "") for name in ("URL", "AGENT_TOKEN")]
         self.wants_history = wants_history
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
 
     async def run(self, turn: Turn, job: Job) -> Answer:
+        current.turn.set(current.Current(job.id, *self._gateway))  # each turn is a task of its own
         try:
             returned = self._function(turn) if self._is_async else await self._on_thread(turn)
             if inspect.isawaitable(returned):
@@ -59,5 +66,7 @@ class FunctionAgent(Agent):
                 failure.__cause__ = error
                 outcome.set_exception(failure)
 
-        threading.Thread(target=call, name="midwatch-turn", daemon=True).start()
+        threading.Thread(
+            target=copy_context().run, args=(call,), name="midwatch-turn", daemon=True
+        ).start()
         return await asyncio.wrap_future(outcome)

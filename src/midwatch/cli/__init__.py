@@ -7,16 +7,20 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 from midwatch.cli import (
+    approvals,
     backup,
     chat,
     check,
     cost,
+    decisions,
     doctor,
     drill,
     export,
+    halt,
     init,
     journal,
     messages,
+    policy,
     roles,
     running,
     service,
@@ -41,6 +45,11 @@ for command in (check.check, init.init, running.up, running.gateway, chat.chat, 
 app.command(messages.app)
 app.command(journal.app)
 app.command(cost.cost)
+for command in (decisions.why, decisions.replay, decisions.resolve, halt.halt, halt.resume):
+    app.command(command)
+app.command(approvals.app)
+app.command(policy.app)
+app.command(policy.audit)
 app.command(witness.app)
 app.command(drill.app)
 app.command(backup.app)

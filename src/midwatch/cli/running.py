@@ -68,7 +68,7 @@ def _welcome(url: str, config: "Config", witness_url: str | None) -> None:
     relayed = isinstance(config.agent, RelaySettings)
     talk = "in Telegram, as before" if relayed else command("chat", config.file)
     if config.agent is None:
-        talk = f"it only meters. See {command('cost', config.file)}"
+        talk = "it has no [agent]"
     watch = command("witness status", witness_beside(config.file))
     say(
         f"\nMidwatch is up at {url}; its witness {witness}. Ctrl-C stops it.\n"

@@ -76,6 +76,17 @@ class CallRefused(MidwatchError):
         self.http_status, self.code, self.wait_s = http_status, code, wait_s
 
 
+class ToolError(MidwatchError):
+    """A gated tool gave nothing that can be used. The text is meant for the model.
+
+    A tool raises it to say that it has failed, and has had no effect.
+    """
+
+
+class Denied(ToolError):
+    """The gate did not let a tool run, or could not be asked."""
+
+
 class AgentDown(MidwatchError):
     """The agent could not begin the turn. The message waits, and uses up no attempt."""
 

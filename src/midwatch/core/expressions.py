@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -46,18 +46,31 @@ class Expression:
 
     def evaluate(self, values: Mapping[str, object]) -> object:
         """Its value, or Failed. It never raises."""
-        given = {name: values[name] for name in self.names if name in values}
-        absent = [value for value in given.values() if isinstance(value, Failed)]
-        try:
+
+        def run() -> Any:
             data = {
                 name: value if name in self._instants else plain(value)
-                for name, value in given.items()
-                if not isinstance(value, Failed)
+                for name, value in values.items()
+                if name in self.names and not isinstance(value, Failed)
             }
-            found = self._program.eval(data=data)
+            return self._program.eval(data=data)
+
+        return self._outcome(run, values)
+
+    def fields(self, variable: str) -> Iterator[str]:
+        """Those that it names right after `variable`."""
+        for token in _TOKEN.finditer(self.source):
+            if token["name"] == variable and (step := re.match(_STEP, token["steps"])):
+                yield step[1] or step[2] or step[3] or step[4] or ""
+
+    def _outcome(self, run: Callable[[], Any], values: Mapping[str, object]) -> object:
+        try:
+            found = run()
             if found.type().name() != "ERROR":
                 return found.plain_value()
-            return absent[0] if absent else Failed(_reason(found.plain_value()))
+            given = (value for name, value in values.items() if name in self.names)
+            absent = (value for value in given if isinstance(value, Failed))
+            return next(absent, None) or Failed(_reason(found.plain_value()))
         except RecursionError:
             return Failed("a value is nested too deeply")
         except (RuntimeError, ValueError, OverflowError) as error:
@@ -91,6 +104,19 @@ class Expression:
                     break
                 path, value = path + step[0].strip(), value[key]
             yield path, value
+
+
+class Scope:
+    """Values that are `plain` already, and that the runtime takes in once for many expressions."""
+
+    def __init__(self, variables: Variables, values: Mapping[str, object]) -> None:
+        self.values = values
+        known = {name: value for name, value in values.items() if not isinstance(value, Failed)}
+        self._activation = _environment(tuple(variables.items())).Activation(known)
+
+    def evaluate(self, compiled: Expression) -> object:
+        """Its value, or Failed. It never raises."""
+        return compiled._outcome(lambda: compiled._program.eval(self._activation), self.values)
 
 
 def expression(source: str, variables: Variables) -> Expression:

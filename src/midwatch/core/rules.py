@@ -51,6 +51,13 @@ class Notices(Settings, frozen=True, kw_only=True):
         "Sorry, your message waited so long that I have not acted on it. "
         "Please send it again if it still matters. (Reference: {id})"
     )
+    approval: Notice = (
+        "This needs a person's approval first. I have asked for it, and will go on once there is "
+        "an answer. (Reference: {id})"
+    )
+    unapproved: Notice = (
+        "Sorry, nobody approved this in time, so I have not done it. (Reference: {id})"
+    )
     stopped: Notice = "Stopped."
     cut_short: Notice = "[This answer was cut short by the model's length limit.]"
     repeat: Annotated[str, _notice(REPEAT_MARK_CHARS)] = (

@@ -33,7 +33,7 @@ MESSAGE_MOVES: Mapping[MessageState | None, set[MessageState]] = {
     "queued": {"running", "held", "cancelled"},
     "running": {"queued", "delivering", "answered", "silent", "held", "failed", "cancelled"},
     "delivering": {"answered", "held", "failed", "cancelled", "rejected"},
-    "held": {"queued", "delivering", "answered", "cancelled"},
+    "held": {"queued", "delivering", "answered", "failed", "cancelled"},
     "failed": {"queued", "delivering", "cancelled"},
     "answered": set(),
     "silent": set(),

@@ -16,6 +16,11 @@ _ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
 
 def read_toml(path: Path, *, top_only: bool = False) -> dict[str, Any]:
     """With `top_only`, the keys above the first table; a mistake further down does not matter."""
+    text = read_text(path)
+    return parse(re.split(r"(?m)^\s*\[", text)[0] if top_only else text, path)
+
+
+def read_text(path: Path) -> str:
     try:
         data = read_bounded(path, limits.CONFIG_BYTES)
     except FileNotFoundError:
@@ -24,8 +29,10 @@ def read_toml(path: Path, *, top_only: bool = False) -> dict[str, Any]:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
-    text = re.sub(r"\r+\n?", "\n", decode_text(data, path))
-    text = re.split(r"(?m)^\s*\[", text)[0] if top_only else text
+    return re.sub(r"\r+\n?", "\n", decode_text(data, path))
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

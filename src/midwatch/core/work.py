@@ -71,6 +71,15 @@ class Update(Struct, frozen=True):
     expects: Literal["answer", "perhaps", "nothing"]
 
 
+class Consent(Struct, frozen=True):
+    """An approver's answer."""
+
+    approval: str
+    given: bool
+    approver: str
+    via: str  # "command", or the chat
+
+
 class Inbound(Struct, frozen=True, kw_only=True, gc=False):
     """A message on its way into the store."""
 
@@ -87,6 +96,7 @@ class Inbound(Struct, frozen=True, kw_only=True, gc=False):
     verdict: Verdict | None = None
     parts: tuple[Part, ...] = ()  # a post brings what it will send
     update: Update | None = None
+    consent: Consent | None = None
 
 
 class Accepted(Struct, frozen=True, gc=False):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from midwatch.core.clock import Clock
 from midwatch.core.errors import CommitUnknown, StoreRefused
@@ -46,9 +47,11 @@ async def _announce(health: Health, announced: set[str]) -> set[str]:
     return current
 
 
-async def apply_retention(store: Store, keep_s: float, clock: Clock) -> None:
+async def apply_retention(
+    store: Store, keep_s: float, decisions_s: float | None, clock: Clock
+) -> None:
     await clock.sleep(_FIRST_PRUNE_S)
     while True:
-        while await store.persist(store.prune, keep_s):
+        while await store.persist(partial(store.prune, keep_s), decisions_s):
             pass
         await clock.sleep(_PRUNE_EVERY_S)

@@ -16,9 +16,14 @@ from midwatch.store.store import Store
 
 _LOOK_AGAIN_S = 5
 _FREE_CRASHES = 3  # as many as one poisonous message can cause before it is parked
-_WAKING = frozenset(
-    {"message.queued", "message.cancelled", "message.held", "clock.gap", "store.recovered"}
-)
+_ENDING = frozenset({"message.cancelled", "turn.halted"})
+_WAKING = _ENDING | {
+    "message.queued",
+    "message.held",
+    "clock.gap",
+    "store.recovered",
+    "gateway.resumed",
+}
 
 
 @dataclass(slots=True)
@@ -97,7 +102,7 @@ class Dispatcher:
     async def _recheck(self, ids: list[str]) -> None:
         self._unsure = False
         found = [await self._store.read.message(message) for message in ids]
-        self._end({message.id for message in found if message.state == "cancelled"})
+        self._end({message.id for message in found if message.state != "running"})
 
     def _start(self, job: Job, turns: asyncio.TaskGroup) -> None:
         self._busy[job.lane] += 1
@@ -142,7 +147,7 @@ class Dispatcher:
         if any(entry.event in _WAKING for entry in entries):
             self._wake.set()
             self._unsure |= any(entry.event == "store.recovered" for entry in entries)
-            self._end({e.message for e in entries if e.event == "message.cancelled"})
+            self._end({e.message for e in entries if e.event in _ENDING})
 
     def _end(self, cancelled: set[str | None]) -> None:
         if cancelled:

@@ -13,6 +13,7 @@ from midwatch.core.rules import Rules
 from midwatch.core.states import MOVING
 from midwatch.core.work import Problem
 from midwatch.gateway.progress import Progress
+from midwatch.store.halts import EVERYTHING
 from midwatch.store.journal import Entry
 from midwatch.store.store import Store
 from midwatch.store.views import Overview
@@ -83,17 +84,23 @@ class Health:
 
     async def status(self) -> Status:
         problems = [problem for source in self._sources for problem in source()]
+        halts = {
+            name: Problem("halted", f"{halt}. Lift that with `midwatch resume`")
+            for name, halt in self._store.halts.items()
+        }
+        problems += [halts.pop(EVERYTHING)] if EVERYTHING in halts else []
         overview = None
         try:
             async with asyncio.timeout(_READ_WITHIN_S):
                 overview = await self._store.read.overview()
-            problems += self._flow_problems(overview, explained=bool(problems))
+            problems += self._flow_problems(overview, explained=bool(problems or halts))
         except (Unavailable, TimeoutError) as error:
             problems.append(Problem("store-unreadable", str(error) or "a read did not return"))
         problems += self._store_problems()
         if (lag_s := max(self._lags)) > _LAG_TOO_LONG_S:
             problems.append(Problem("loop-stalled", f"the process stood still for {spoken(lag_s)}"))
         waiting = (attention(overview) if overview else []) + self.needs_person()
+        waiting += halts.values()
         chats = overview.running.get("chat") if overview else None
         if chats and chats.longest_s > _SLOW_TURN_S:
             detail = f"a chat has waited for its turn to end for {spoken(chats.longest_s)}"

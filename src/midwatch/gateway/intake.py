@@ -1,7 +1,7 @@
 """The one way in. Nothing is acknowledged to anyone until the store has it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -25,6 +25,8 @@ class Intake:
         self, store: Store, routes: Routes, notices: Notices, *, takes_turns: bool
     ) -> None:
         self.is_open = True
+        # Gives back, as it is to be stored, a message that is for the gateway itself.
+        self.intercept: Callable[[Inbound], Inbound | None] = lambda _: None
         self._takes_turns = takes_turns
         self._store = store
         self._routes = routes
@@ -36,6 +38,8 @@ class Intake:
         return await self._store.accept([self._screen(inbound) for inbound in batch])
 
     def _screen(self, inbound: Inbound) -> Inbound:
+        if ours := self.intercept(inbound):
+            return ours
         if inbound.verdict or inbound.update or inbound.origin == "post":
             return inbound
         name = inbound.address.channel

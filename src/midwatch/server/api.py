@@ -1,7 +1,6 @@
 """The HTTP API's routes."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,10 +14,11 @@ from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.states import Lane, named_states
 from midwatch.core.types import Attachment
 from midwatch.core.work import Accepted
-from midwatch.server import guard, relaying
+from midwatch.server import gating, guard, relaying
 from midwatch.server.guard import respond
 from midwatch.server.parts import Parts
 from midwatch.server.place import Scope
+from midwatch.store.gate.views import oversight
 from midwatch.store.journal import NODE
 
 _LONGEST_WAIT_S = 60
@@ -58,6 +58,7 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("GET", "/v1/journal", "read", api.journal),
         ("GET", "/v1/unsettled", "read", api.unsettled),
         ("GET", "/v1/spending", "read", api.spending),
+        ("GET", "/v1/oversight", "read", api.oversight),
         ("GET", "/v1/claims", "read", api.claims),
         ("GET", "/v1/claims/{id}", "read", api.claim),
         ("GET", "/v1/messages", "read", api.messages),
@@ -71,6 +72,7 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("POST", "/v1/messages/{id}/retry", "operator", api.retry),
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
+    routes += gating.routes(parts.gate)
     if parts.relay:
         routes += relaying.routes(parts.relay, tokens["agent"])
     if parts.metered:
@@ -139,6 +141,9 @@ class _Api:
 
     async def spending(self, request: web.Request) -> web.Response:
         return respond(await self._read.spending())
+
+    async def oversight(self, request: web.Request) -> web.Response:
+        return respond(await self._read.view(oversight))
 
     async def claims(self, request: web.Request) -> web.Response:
         if (name := request.query.get("name")) is not None:
@@ -246,13 +251,8 @@ def _accepted(accepted: Accepted) -> web.Response:
 
 
 async def _parse(request: web.Request, shape: type[B]) -> B:
-    body = await guard.read_body(request)
-    try:
-        # The standard parser also takes the byte order mark and UTF-16 that Windows tools send.
-        return msgspec.convert(json.loads(body), shape)
-    except (ValueError, RecursionError) as error:
-        example = f'{{"{shape.__struct_fields__[0]}": "demo", "text": "hello"}}'
-        raise InvalidInput(f"the body must be JSON such as {example}: {error}") from None
+    example = f'{{"{shape.__struct_fields__[0]}": "demo", "text": "hello"}}'
+    return await guard.parse(request, shape, example)
 
 
 def _paging(request: web.Request) -> tuple[int, int]:

@@ -24,7 +24,8 @@ _ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict, 503: Un
 
 
 class Client:
-    def __init__(self, place: Home, scope: Scope) -> None:
+    def __init__(self, place: Home, scope: Scope, token: str | None = None) -> None:
+        self._token = token  # in place of the scope's
         self._place = place
         self._scope: Scope = scope
 
@@ -52,7 +53,8 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> T:
         url = self._url()
-        headers = {"Authorization": f"Bearer {self._place.token(self._scope)}", **(headers or {})}
+        token = self._token or self._place.token(self._scope)
+        headers = {"Authorization": f"Bearer {token}", **(headers or {})}
         try:
             async with aiohttp.request(
                 method, url + path, json=body, headers=headers, timeout=http.timeout(_WITHIN_S)

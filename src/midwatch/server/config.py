@@ -1,6 +1,7 @@
 """The gateway's config file."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -19,6 +20,9 @@ from midwatch.core.config import Table
 from midwatch.core.rules import Lanes, Notices, Rules, TurnRules
 from midwatch.core.toml import read_toml
 from midwatch.core.work import LOCAL
+from midwatch.gate import policy
+from midwatch.gate.policy import Policy
+from midwatch.gate.settings import GateSettings
 from midwatch.meter.settings import MeterSettings, Upstream
 from midwatch.relay.settings import RelaySettings
 from midwatch.server.backups import BackupSettings
@@ -51,6 +55,7 @@ class _File(Process, frozen=True, kw_only=True):
     channels: dict[str, Table] = field(default_factory=dict)
     models: dict[str, Upstream] = field(default_factory=dict)
     meter: MeterSettings = MeterSettings()
+    gate: GateSettings | None = None
     turns: TurnRules = TurnRules()
     lanes: Lanes = Lanes()
     notices: Notices = Notices()
@@ -64,6 +69,7 @@ class Config(Struct, frozen=True, kw_only=True):
     channels: dict[str, ChannelSettings] = {}
     models: dict[str, Upstream] = {}
     meter: MeterSettings = MeterSettings()
+    gate: tuple[GateSettings, Policy] | None = None
     own_upstream: str | None = None  # the one of `models` that the agent itself calls
 
     @property
@@ -78,7 +84,7 @@ def load(path: Path, agent: AgentSettings | None = None) -> Config:
     chosen: AgentSettings | RelaySettings | None = agent
     if chosen is None and file.agent is not None:
         chosen = file.agent.parse_kind(_AGENT_KINDS)
-    if chosen is None and (file.channels or not file.models):
+    if chosen is None and (file.channels or not (file.models or file.gate)):
         table.fail("agent", 'missing. Add an [agent] table; kind = "echo" is the simplest')
     own_upstream = None
     if isinstance(chosen, OpenAISettings):
@@ -104,7 +110,23 @@ def load(path: Path, agent: AgentSettings | None = None) -> Config:
         models=file.models,
         meter=file.meter,
         own_upstream=own_upstream,
+        gate=(file.gate, _load_policy(table, file.gate, channels)) if file.gate else None,
     )
+
+
+def _load_policy(table: Table, gate: GateSettings, channels: Collection[str]) -> Policy:
+    if not gate.policy.exists():
+        table.fail("gate.policy", f"{gate.policy} does not exist")
+    loaded = policy.load(gate.policy)
+    asks = (rule.name for rule in loaded.tables.rules if rule.approval and not rule.shadow)
+    if not (gate.approvers or loaded.tables.shadow) and (rule := next(asks, None)):
+        table.fail("gate.approvers", f"the rule {rule} needs one. Run `midwatch approvals key`")
+    for name, approver in gate.approvers.items():
+        if approver.chat and approver.chat.partition(":")[0] not in channels:
+            table.fail(
+                f"gate.approvers.{name}.chat", 'must be on a channel, as in "telegram:12345"'
+            )
+    return loaded
 
 
 def _check_meter(table: Table, file: _File, *, has_own: bool) -> None:

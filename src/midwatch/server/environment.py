@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from midwatch.core.secrets import Secret
 
-_ALWAYS_REMOVED = ("MIDWATCH_TOKEN", "PGPASSWORD")
+_ALWAYS_REMOVED = ("MIDWATCH_TOKEN", "MIDWATCH_APPROVER_KEY", "PGPASSWORD")
 _UNMISTAKABLE_CHARS = 16  # a shorter secret might be part of an innocent value by chance
 
 

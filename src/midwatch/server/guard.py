@@ -3,7 +3,10 @@
 import asyncio
 import hmac
 import ipaddress
+import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,6 +18,7 @@ from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
 from midwatch.core.secrets import recordable
 from midwatch.server.place import Scope
 
+T = TypeVar("T")
 Route = tuple[str, str, Scope | None, Handler]  # its method, its path, and the scope that it needs
 
 _BODY_WITHIN_S = 30
@@ -110,13 +114,17 @@ def _access(
     return check
 
 
-def _scope(request: web.Request, tokens: Mapping[Scope, str]) -> Scope | None:
+def bearer(request: web.Request) -> str:
     scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-    given = offered.strip().encode(errors="replace")
+    return offered.strip() if scheme.lower() == "bearer" else ""
+
+
+def _scope(request: web.Request, tokens: Mapping[Scope, str]) -> Scope | None:
+    given = bearer(request).encode(errors="replace")
     matches = [
         scope for scope, token in tokens.items() if hmac.compare_digest(given, token.encode())
     ]
-    return matches[0] if matches and scheme.lower() == "bearer" else None
+    return matches[0] if matches else None
 
 
 def keyed(
@@ -146,6 +154,21 @@ def _is_local(request: web.Request) -> bool:
     address = ipaddress.ip_address(request.remote or "0.0.0.0")
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback and not any(name in request.headers for name in _PASSED_ON)
+
+
+async def parse(request: web.Request, shape: type[T], example: str) -> T:
+    body = await read_body(request)
+    try:
+        # The standard parser also takes the byte order mark and UTF-16 that Windows tools send.
+        return msgspec.convert(json.loads(body, parse_constant=_finite, parse_float=_finite), shape)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"the body must be JSON such as {example}: {error}") from None
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number[:20]} is not a finite number")
+    return value
 
 
 async def read_body(request: web.Request) -> bytes:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from midwatch.core.clock import Clock
 from midwatch.core.states import MOVING
 from midwatch.core.types import Message
+from midwatch.gate.gate import Gate
 from midwatch.gateway.health import Health
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
@@ -27,6 +28,7 @@ class Parts:
     clock: Clock
     relay: Relay | None = None
     metered: "Metered | None" = None
+    gate: Gate | None = None
     stopping: bool = False  # nothing more will move, so nobody should wait for it
 
     async def wait(self, message_id: str) -> Message:

@@ -12,6 +12,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.logs import log
 from midwatch.core.protocols import Agent, Channel, Metering, Sender
 from midwatch.core.work import Problem
+from midwatch.gate.gate import Gate
 from midwatch.gateway import chores
 from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
@@ -103,6 +104,8 @@ class Service:
             health.polls = relay.polls
         intake = Intake(store, routes, rules.notices, takes_turns=not isinstance(agent, NoTurns))
         self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, relay, metered)
+        if gate := self._gate(store, routes):
+            self.parts.gate, intake.intercept = gate, gate.chats.recognise
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
         await store.meter.declare(config.meter.all_caps(config.models))
@@ -141,6 +144,13 @@ class Service:
         stack.push_async_callback(agent.close)
         return agent
 
+    def _gate(self, store: Store, routes: Routes) -> Gate | None:
+        if self._config.gate is None:
+            return None
+        settings, policy = self._config.gate
+        named = ((name, each.chat) for name, each in settings.approvers.items() if each.chat)
+        return Gate(settings, policy, {name: routes.address(chat) for name, chat in named}, store)
+
     def _relay(self, store: Store) -> Relay | None:
         settings, channels = self._config.agent, self._config.channels.items()
         bots = {name: each for name, each in channels if isinstance(each, TelegramSettings)}
@@ -164,13 +174,14 @@ class Service:
     async def _run(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
         parts, process, clock = self.parts, self._config.process, self._clock
         channels = parts.routes.channels
+        keep_s = (process.retention_s, parts.gate.settings.retention_s if parts.gate else None)
         async with asyncio.TaskGroup() as tasks:
             turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
             background = [
                 tasks.create_task(parts.health.measure_lag()),
                 tasks.create_task(chores.announce_problems(parts.health, clock)),
                 tasks.create_task(chores.keep_house(parts.store, self._senders, clock)),
-                tasks.create_task(chores.apply_retention(parts.store, process.retention_s, clock)),
+                tasks.create_task(chores.apply_retention(parts.store, *keep_s, clock)),
                 tasks.create_task(self._backups.run()),
             ]
             for channel in channels.values():

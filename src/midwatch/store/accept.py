@@ -3,13 +3,14 @@
 import secrets
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from midwatch.core.errors import Unavailable
+from midwatch.core.errors import Conflict, NotFound, Unavailable
 from midwatch.core.states import MOVING, MessageState
 from midwatch.core.types import Attachment
-from midwatch.core.work import Accepted, Inbound, Verdict
+from midwatch.core.work import Accepted, Consent, Inbound, Part, Verdict
 from midwatch.store import rows
+from midwatch.store.gate import approvals
 from midwatch.store.journal import digest
 from midwatch.store.tx import Tx
 
@@ -36,7 +37,7 @@ def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
             results.append(Accepted(message_id, state, repeat=True, same_content=first == content))
             continue
         verdict = _own_verdict(tx, inbound, batch) or _bot_verdict(tx, inbound)
-        needs_room = verdict is None and inbound.origin != "stop"
+        needs_room = verdict is None and inbound.origin != "stop" and not inbound.consent
         limit = tx.rules.turns.backlog
         if needs_room and (full := full or sum(map(tx.counters.__getitem__, MOVING)) >= limit):
             if inbound.origin == "post" or number > stops.get(inbound.address.conversation, -1):
@@ -44,9 +45,20 @@ def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
                 continue
             # Refused, it would come again after the /stop that was meant for it.
             verdict = Verdict("rejected", "/stop came while it waited for room in the backlog")
+        if inbound.consent:
+            inbound = replace(inbound, parts=(Part(_heed(tx, inbound.consent)),))
         results.append(stored := _store(tx, inbound, verdict, content))
         seen[key] = stored.id, stored.state, content
     return results
+
+
+def _heed(tx: Tx, consent: Consent) -> str:
+    """What the approver is told."""
+    try:
+        approval = approvals.answer(tx, consent)
+    except (Conflict, NotFound) as error:
+        return f"Nothing was changed: {error}."
+    return f"{approval.state.capitalize()}: {approval.tool} ({approval.id})."
 
 
 def id_prefix(at_ms: int) -> str:
@@ -161,7 +173,8 @@ def _take_effect(tx: Tx, row: rows.MessageRow, inbound: Inbound, album_head: str
     if inbound.origin != "post":
         rows.unpark(tx, inbound.address)
     if inbound.origin == "stop":
-        for other in rows.messages(tx, "rows_in_line", conversation=row.conversation):
+        stopped = rows.messages(tx, "rows_in_line", conversation=row.conversation)
+        for other in stopped + rows.messages(tx, "rows_awaiting", conversation=row.conversation):
             rows.move(tx, other, "cancelled", f"{inbound.sender or 'the sender'} said /stop")
     if inbound.parts:
         rows.add_sends(tx, row, inbound.parts)

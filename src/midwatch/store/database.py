@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from midwatch.core.errors import ConfigError
+from midwatch.store.halts import Halt, Halts
 
 SQL_FOLDER = Path(__file__).parent / "sql"
 
@@ -40,6 +41,8 @@ class Connection(Protocol):
     def scan(self, table: str) -> Generator[Row, None, None]:
         """All its rows, in the order of its key, with one at a time in memory."""
 
+    def halts(self) -> Halts: ...
+
     def check_pages(self) -> list[str]:
         """Physical damage, as far as this database lets a client see it."""
 
@@ -58,6 +61,9 @@ class Database(Protocol):
         """Make the store whole or not at all."""
 
     def connect(self, *, write: bool) -> Connection: ...
+
+    def set_halt(self, conversation: str, halt: Halt | None) -> Halts:
+        """Needs no lock. Gives those that then stand."""
 
 
 def database_for(folder: Path, url: str | None) -> Database:

@@ -37,7 +37,7 @@ class GapWatch:
             return
         tx.record("clock.gap", length_ms=length_ms)
         tx.run("record_gap", now=tx.now, length_ms=length_ms)
-        for waits in ("messages", "followers", "sends", "pauses", "updates"):
+        for waits in ("messages", "followers", "sends", "pauses", "updates", "effects"):
             tx.run(f"shift_{waits}", length_ms=length_ms)
 
     def committed(self) -> None:

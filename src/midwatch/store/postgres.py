@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import psycopg
+from msgspec.structs import asdict
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import Int8Dumper
@@ -20,6 +21,7 @@ from midwatch.core.errors import (
 )
 from midwatch.core.secrets import Secret, redact
 from midwatch.store.database import Condition, Connection, Row, queries, quoted, scanning
+from midwatch.store.halts import Halt, Halts
 
 _GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")
 # Without these, either end of a cut connection would wait for hours.
@@ -89,6 +91,12 @@ class Postgres:
 
     def connect(self, *, write: bool) -> Connection:
         return PostgresConnection(self, write=write)
+
+    def set_halt(self, conversation: str, halt: Halt | None) -> Halts:
+        with self.translated(), self.open() as db:
+            values = asdict(halt) if halt else {"conversation": conversation}
+            db.execute(_compiled("set_halt" if halt else "lift_halt"), values)
+            return {row[0]: Halt(*row) for row in db.execute(_compiled("halts"))}
 
     def open(self) -> psycopg.Connection[Row]:
         db = psycopg.connect(autocommit=True, **self._params)
@@ -183,6 +191,9 @@ class PostgresConnection:
     def scan(self, table: str) -> Generator[Row, None, None]:
         key = self._db.execute(_KEY, [quoted(table)])
         yield from self._db.cursor().stream(scanning(table, (name for (name,) in key)).encode())
+
+    def halts(self) -> Halts:
+        return {row[0]: Halt(*row) for row in self.run("halts")}
 
     def check_pages(self) -> list[str]:
         return []  # the server checks its own pages as it reads them

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from midwatch.core import limits
 from midwatch.core.clock import Clock
@@ -15,6 +16,8 @@ from midwatch.store.batcher import Batcher
 from midwatch.store.database import Connection, Database
 from midwatch.store.meter import views as meter
 from midwatch.store.relay.calls import Alias
+
+T = TypeVar("T")
 
 
 class Reader:
@@ -105,6 +108,9 @@ class Reader:
 
     async def spending(self) -> meter.Spending:
         return await self._batcher.call(meter.spending, self._clock.now_ms())
+
+    async def view(self, reader: Callable[[Connection], T]) -> T:
+        return await self._batcher.call(reader)
 
     async def journal(
         self, node: str, after: int, limit: int

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from midwatch.store import journal
 from midwatch.store.accept import id_prefix
+from midwatch.store.gate import decisions
 from midwatch.store.meter import calls
 from midwatch.store.tx import Tx
 
@@ -12,8 +13,13 @@ _MESSAGES = 200  # in one transaction, during which intake waits
 _ENTRIES = 2_000
 
 
-def prune(tx: Tx, keep_s: float) -> bool:
-    """Remove one batch, recording it in the same transaction. True if there may be more."""
+def prune(tx: Tx, keep_s: float, decisions_s: float | None) -> bool:
+    """Remove one batch, recording it in the same transaction. True if there may be more.
+
+    With no gate in the config, its decisions are left alone.
+    """
+    if decisions_s is not None and decisions.prune(tx, _cutoff(tx, decisions_s)):
+        return True
     cutoff = _cutoff(tx, keep_s)
     removed = _prune_messages(tx, cutoff) or _prune_claims(tx, cutoff) or calls.prune(tx, cutoff)
     # Entries go last, so that the journal still shows each message up to its removal.

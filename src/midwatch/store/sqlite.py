@@ -14,7 +14,7 @@ import msgspec
 
 from midwatch.core import files
 from midwatch.core.errors import CommitUnknown, ConfigError, StoreRefused, StoreUnusable
-from midwatch.store import mounts
+from midwatch.store import halts, mounts
 from midwatch.store.database import Condition, Connection, Row, queries, scanning
 
 WAL_KEEP_BYTES = 16 * 1024 * 1024
@@ -76,6 +76,10 @@ class Sqlite:
 
     def connect(self, *, write: bool) -> Connection:
         return SqliteConnection(self.path, write=write)
+
+    def set_halt(self, conversation: str, halt: halts.Halt | None) -> halts.Halts:
+        halts.set_marker(self.path.parent, conversation, halt)
+        return halts.read_markers(self.path.parent)
 
 
 class SqliteConnection:
@@ -181,6 +185,9 @@ class SqliteConnection:
             "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [table]
         )
         yield from self._db.execute(scanning(table, (name for (name,) in key)))
+
+    def halts(self) -> halts.Halts:
+        return halts.read_markers(self._path.parent)
 
     def check_pages(self) -> list[str]:
         small = self._path.stat().st_size <= _FULL_CHECK_BYTES

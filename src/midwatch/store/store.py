@@ -36,6 +36,8 @@ from midwatch.store.batcher import Batcher
 from midwatch.store.database import Condition, Connection, Database
 from midwatch.store.feed import Feed
 from midwatch.store.gaps import GapWatch
+from midwatch.store.gate import approvals, effects
+from midwatch.store.halts import Halts
 from midwatch.store.lock import FolderLock
 from midwatch.store.meter import calls
 from midwatch.store.meter.ledger import MeterLedger
@@ -64,6 +66,7 @@ class Store:
     def __init__(self, folder: Path, rules: Rules, clock: Clock) -> None:
         self.feed = Feed()
         self.condition = Condition()
+        self.halts: Halts = {}  # as of the last `tend`
         self.failure: Unavailable | None = None  # of the latest write, until one succeeds
         self._folder = folder
         self._rules = rules
@@ -232,15 +235,26 @@ class Store:
         await self._writer.call(lambda tx: tx.record(event, None, text, **detail))
 
     async def tend(self, channels: Collection[str]) -> None:
-        def everything(tx: Tx) -> None:
+        def everything(tx: Tx) -> Halts:
             turns.tend(tx)
             sends.tend(tx, channels)
             updates.hold_astray(tx, channels)
+            effects.tend(tx)
+            approvals.tend(tx)
+            return turns.heed_halts(tx)
 
-        await self._writer.call(everything)
+        self.halts = await self._writer.call(everything)
 
-    async def prune(self, keep_s: float) -> bool:
-        return await self._writer.call(retention.prune, keep_s)
+    async def transact(
+        self, operation: Callable[..., R], *args: object, needs_room: bool = False
+    ) -> R:
+        """For an operation that must judge by what it reads. It is given a Tx, and then `args`."""
+        if needs_room:
+            self._need_room()
+        return await self._writer.call(operation, *args)
+
+    async def prune(self, keep_s: float, decisions_s: float | None = None) -> bool:
+        return await self._writer.call(retention.prune, keep_s, decisions_s)
 
     async def housekeep(self) -> None:
         try:

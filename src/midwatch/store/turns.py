@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from msgspec import Struct
 
 from midwatch.core import history
@@ -9,8 +10,9 @@ from midwatch.core.clock import spoken
 from midwatch.core.states import Lane
 from midwatch.core.types import Attachment, Exchange
 from midwatch.core.work import Finished, Job, RemoteFile, TurnResult, Unfinished
-from midwatch.store import rows
+from midwatch.store import halts, rows
 from midwatch.store.database import Row
+from midwatch.store.gate import approvals
 from midwatch.store.rows import MessageRow
 from midwatch.store.tx import Tx
 
@@ -30,16 +32,18 @@ def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
     When one message takes down a process, its neighbours are cut off with it. So messages that
     have seen a crash take their last attempt one at a time: only the guilty one is parked.
     """
+    if halts.EVERYTHING in tx.halts:
+        return Lease([], None)
     free = {lane: slots for lane, slots in free.items() if slots > 0}
-    last = tx.rules.turns.attempts - 1
+    due = {"now": tx.now, "last": tx.rules.turns.attempts - 1, "halted": list(tx.halts)}
     ((first_due_at, due_at),) = tx.run("outlook", now=tx.now)
     found = []
     if first_due_at != due_at:
-        found = tx.run("due_suspect", lanes=list(free), now=tx.now, last=last)
+        found = tx.run("due_suspect", lanes=list(free), **due)
     suspects = [columns[_ROW_WIDTH + 1] for columns in found]
     for lane, slots in free.items():
         limit = slots - suspects.count(lane)
-        found += tx.run("due_jobs", lane=lane, now=tx.now, last=last, limit=limit)
+        found += tx.run("due_jobs", lane=lane, **due, limit=limit)
     jobs = [job for columns in found if (job := _start(tx, columns))]
     if len(jobs) < len(found):
         return Lease(jobs, 0)
@@ -83,13 +87,19 @@ def _files(tx: Tx, message: str) -> tuple[tuple[int, Attachment | RemoteFile], .
 def settle(tx: Tx, batch: list[tuple[Job, TurnResult]]) -> list[bool]:
     """False where the lease is no longer the job's own; nothing is recorded for that job."""
     stored = {row.id: row for row in rows.messages(tx, "rows_by_id", ids=[j.id for j, _ in batch])}
+    awaited = approvals.find(tx.flushed, "approvals_awaited", ids=list(stored))
     owned = []
     for job, result in batch:
         row = stored.get(job.id)
         if row is None or row.fence != job.fence:
             owned.append(False)
             continue
-        if isinstance(result, Finished):
+        halt = halts.covering(tx.halts, row.conversation)
+        if halt:  # what it says now may only be that its tools were refused
+            _give_back(tx, row, Unfinished("deferred", str(halt)))
+        elif asked := [approval for approval in awaited if approval.turn == job.fence]:
+            approvals.hold(tx, row, asked)
+        elif isinstance(result, Finished):
             tx.counters["crashes"] = 0
             _finish(tx, row, job, result)
         else:
@@ -173,6 +183,23 @@ def tend(tx: Tx) -> None:
         tx.run("mark_told", id=row.id, revision=tx.next_number())
         tx.conversations.add(row.conversation)
         rows.tell(tx, row, tx.rules.notices.waiting)
+
+
+def heed_halts(tx: Tx) -> halts.Halts:
+    """Journal those that have come or gone, and take back the turns that they cover."""
+    found = tx.run("fact", name="halts")
+    known = msgspec.json.decode(found[0][0], type=list[str]) if found else []
+    if sorted(tx.halts) != known:
+        tx.run("set_fact", name="halts", value=msgspec.json.encode(sorted(tx.halts)).decode())
+        for name in sorted(tx.halts.keys() - known):
+            tx.record("gateway.halted", None, str(tx.halts[name]), conversation=name)
+        for name in sorted(known - tx.halts.keys()):
+            tx.record("gateway.resumed", conversation=name)
+    for row in rows.messages(tx, "rows_running", after_fence=0) if tx.halts else ():
+        if halt := halts.covering(tx.halts, row.conversation):
+            _give_back(tx, row, Unfinished("deferred", str(halt)))
+            tx.record("turn.halted", row.id)
+    return tx.halts
 
 
 def _hold_old(tx: Tx, conversation: str) -> None:

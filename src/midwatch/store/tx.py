@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import asdict
@@ -9,6 +10,7 @@ from msgspec.structs import asdict
 from midwatch.core.rules import Rules
 from midwatch.store import journal
 from midwatch.store.database import Connection, Row
+from midwatch.store.halts import Halts
 
 _encode = msgspec.json.Encoder().encode
 # Writes that may wait for the next read, and then go in bulk. This order suits any mixture of
@@ -47,6 +49,16 @@ class Tx:
     def run(self, query: str, /, **params: object) -> list[Row]:
         self._flush()
         return self.db.run(query, **params)
+
+    @property
+    def flushed(self) -> Connection:
+        """For a reader that must see what has been written so far."""
+        self._flush()
+        return self.db
+
+    @cached_property
+    def halts(self) -> Halts:
+        return self.db.halts()
 
     def defer(self, query: str, params: Mapping[str, object]) -> None:
         self._deferred.setdefault(query, []).append(params)

@@ -16,7 +16,7 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "midwatch": _Layout((gateway.DATABASE,), (gateway.LOCK, "gateway.url", "turns")),
+    "midwatch": _Layout((gateway.DATABASE,), (gateway.LOCK, "gateway.url", "turns", "halts")),
     "openclaw": _Layout((openclaw.SHARED_STORE, openclaw.AGENT_STORES), ("tmp/openclaw*/*.lock*",)),
     "hermes": _Layout(("state.db",), ("gateway.pid", "gateway.lock", "state/gateway.heartbeat")),
 }

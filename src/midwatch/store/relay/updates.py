@@ -8,6 +8,7 @@ from msgspec import Struct
 from midwatch.core.clock import spoken
 from midwatch.core.work import RELAYED
 from midwatch.store import rows
+from midwatch.store.halts import EVERYTHING
 from midwatch.store.relay import answers
 from midwatch.store.relay.answers import Open, find
 from midwatch.store.tx import Tx
@@ -42,7 +43,8 @@ def serve(tx: Tx, poll: Poll) -> list[str]:
         "updates_to_serve",
         channel=poll.channel,
         doubted_after=tx.after(-_LONGEST_HOLD_S),
-        limit=poll.limit,
+        halted=list(tx.halts),
+        limit=0 if EVERYTHING in tx.halts else poll.limit,
     ):
         if last_id is not None and update_id <= last_id:
             break

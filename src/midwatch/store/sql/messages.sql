@@ -87,13 +87,14 @@ ORDER BY seq DESC LIMIT :limit;
 -- name: due_jobs
 SELECT {job_row} FROM messages m
 WHERE m.lane = :lane AND m.state = 'queued' AND m.head_at IS NOT NULL AND m.due_at <= :now
-  AND NOT (m.crashes > 0 AND m.attempts >= :last)
+  AND NOT (m.crashes > 0 AND m.attempts >= :last) AND NOT (m.conversation IN (:halted))
 ORDER BY m.head_at LIMIT :limit;
 
 -- name: due_suspect
 SELECT {job_row} FROM messages m
 WHERE m.due_at > 0 AND m.due_at <= :now AND m.crashes > 0 AND m.attempts >= :last
-  AND m.head_at IS NOT NULL AND m.lane IN (:lanes) AND NOT EXISTS (
+  AND m.head_at IS NOT NULL AND m.lane IN (:lanes) AND NOT (m.conversation IN (:halted))
+  AND NOT EXISTS (
     SELECT 1 FROM messages r
     WHERE r.state = 'running' AND r.closed_at IS NULL AND r.crashes > 0 AND r.attempts > :last
   )

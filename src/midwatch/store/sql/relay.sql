@@ -27,7 +27,7 @@ SELECT m.id, u.update_id, u.body FROM messages m JOIN updates u ON u.message = m
 WHERE m.closed_at IS NULL AND m.state = 'queued' AND m.channel = :channel AND m.chat NOT IN (
     SELECT r.chat FROM messages r JOIN updates d ON d.message = r.id
     WHERE r.closed_at IS NULL AND r.state = 'running' AND d.doubted_at > :doubted_after
-)
+) AND NOT (m.conversation IN (:halted))
 ORDER BY m.seq LIMIT :limit;
 
 -- name: set_served

@@ -19,8 +19,8 @@ class Account(Struct, array_like=True, gc=False):
     """Kept until its message has an outcome that is in order."""
 
     conversation: str  # or a claim's name
-    # A message's; or "gone"; or "handed" to an agent that may ignore it on purpose; or "claimed",
-    # for a claim that no check covers.
+    # A message's; or "gone"; or "handed" to an agent that may ignore it on purpose; or "awaiting"
+    # an approval, for which its approver is asked; or "claimed", for a claim that no check covers.
     state: str
     since: int
     moved: int  # when it came to its state; or when a relay must have judged it
@@ -103,7 +103,8 @@ def enter(
     elif kind == "message":
         if entry.message not in accounts:
             accounts[entry.message] = Account("", state, entry.at, entry.at)
-        _move(accounts[entry.message], "handed" if detail.owed is False else state, entry, detail)
+        state = "handed" if detail.owed is False else "awaiting" if detail.by == "gate" else state
+        _move(accounts[entry.message], state, entry, detail)
         progress.relayed |= detail.owed is not None
     elif kind == "send" and entry.message in accounts and not detail.notice:
         _send(accounts[entry.message], state, entry, detail)
@@ -114,7 +115,7 @@ def _move(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
     account.moved += 1000 * detail.within_s
     if state != "running" or detail.owed:
         account.reason = entry.note
-    if detail.by == "operator":  # a retry gets the whole time again
+    if detail.by in ("operator", "approver"):  # a retry gets the whole time again
         account.since = entry.at
 
 

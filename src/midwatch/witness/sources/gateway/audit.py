@@ -13,7 +13,7 @@ from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import liveness
-from midwatch.witness.sources.gateway import backups, chain, chats, spending
+from midwatch.witness.sources.gateway import backups, chain, chats, gating, spending
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
 from midwatch.witness.sources.gateway.follow import Follower, Trail
@@ -24,6 +24,7 @@ CODES = (
     *chats.CODES,
     *backups.CODES,
     *spending.CODES,
+    *gating.CODES,
     chain.REWRITTEN,
     chain.TRUNCATED,
     "crash-loop",
@@ -122,6 +123,8 @@ class Audit:
         self.result.findings += backups.failing(progress)
         if spent := self.source.spending(now_ms):
             self.result.findings += spending.findings(self.subject, spent)
+        if oversight := self.source.oversight():
+            self.result.findings += gating.findings(oversight, skew_ms)
         starts = [at + skew_ms for at in progress.starts]
         liveness.judge_starts(self.subject, starts, self.now_ms, self.result)
         unsettled = f"{'at least ' * bool(follower.skipped)}{count:,} unsettled"

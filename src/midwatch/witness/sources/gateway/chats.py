@@ -24,6 +24,7 @@ _DETAILS = {
     "running": "the agent has still not finished its answer",
     "delivering": "a reply is stored, but the platform has given no receipt for it",
     "held": "a message is held, and waits for a person",
+    "awaiting": "a message still waits for an approval that has expired",
     "failed": "a message has failed, and is a dead letter",
     "answered": "a message is recorded as answered, but its reply has no receipt",
     "gone": "a message has left the store, or was closed there, with no outcome in the journal",

@@ -27,7 +27,7 @@ CREATE INDEX accounts_past ON accounts (since) WHERE state IN ('answered', 'gone
 PRAGMA user_version = 1;
 """
 _LATE = """(state IN ('failed', 'held') OR since <= :cutoff AND (
-    state = 'queued' OR state = 'running' AND moved <= :now
+    state = 'queued' OR state IN ('running', 'awaiting') AND moved <= :now
     OR state = 'delivering' AND moved <= :sending_cutoff))"""
 
 _decode = msgspec.json.Decoder(Account).decode

@@ -36,6 +36,7 @@ _PROBLEMS = {
     "channel-down": _Problem("a channel can receive nothing", "Check its network.", 60),
     "channel-refused": _Problem("a platform refuses its token", "Replace the token.", 10),
     "channel-conflict": _Problem("another program takes its bot's messages", "Stop that one.", 30),
+    "halted": _Problem("it is halted, and its messages wait", "Run `midwatch resume`.", 600),
     "crash-loop": _Problem("turns are paused after repeated crashes", "Read its log.", 0),
     "messages-failing": _Problem("one message after another fails", "Read its log.", 0),
     "backlog-full": _Problem("its backlog is full, and it refuses messages", _STATUS, 30),

@@ -19,6 +19,7 @@ from midwatch.core.states import MessageState
 from midwatch.homes import sqlite
 from midwatch.store import claims, journal, migrations, views
 from midwatch.store.database import Connection
+from midwatch.store.gate import views as gate
 from midwatch.store.meter import views as meter
 from midwatch.store.sqlite import run_query
 from midwatch.witness.checks import web
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 _CLAIMS_SINCE_FORMAT = 2
 _METER_SINCE_FORMAT = 4
+_GATE_SINCE_FORMAT = 5
 
 
 class Page(Struct, frozen=True):
@@ -54,6 +56,9 @@ class Source(Protocol):
 
     def spending(self, now: int) -> meter.Spending | None:
         """None from a gateway that is older than the meter."""
+
+    def oversight(self) -> gate.Oversight | None:
+        """None from one that is older than the gate."""
 
 
 class File:
@@ -94,6 +99,13 @@ class File:
         def read(db: Connection) -> meter.Spending | None:
             has_meter = migrations.stored_format(db) >= _METER_SINCE_FORMAT
             return meter.spending(db, now) if has_meter else None
+
+        return self._read(read)
+
+    def oversight(self) -> gate.Oversight | None:
+        def read(db: Connection) -> gate.Oversight | None:
+            has_gate = migrations.stored_format(db) >= _GATE_SINCE_FORMAT
+            return gate.oversight(db) if has_gate else None
 
         return self._read(read)
 
@@ -148,12 +160,16 @@ class Api:
         return self._one("/v1/claims", shape, name=name, after=after, limit=self.page_rows)
 
     def spending(self, now: int) -> meter.Spending | None:
-        asking = self.get("/v1/spending", meter.Spending)
-        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
+        return self._if_there("/v1/spending", meter.Spending)
+
+    def oversight(self) -> gate.Oversight | None:
+        return self._if_there("/v1/oversight", gate.Oversight)
+
+    def _if_there(self, path: str, shape: type[T]) -> T | None:
+        return asyncio.run_coroutine_threadsafe(self.get(path, shape), self._loop).result()
 
     def _one(self, path: str, shape: type[T], **query: object) -> T:
-        asking = self.get(f"{path}?{urlencode(query)}", shape)
-        if (found := asyncio.run_coroutine_threadsafe(asking, self._loop).result()) is None:
+        if (found := self._if_there(f"{path}?{urlencode(query)}", shape)) is None:
             raise CannotTell(f"{web.shown(self._url)} has no {path}. Upgrade that gateway.")
         return found
 

@@ -1,0 +1,101 @@
+"""The gate of a running gateway. Its callers are not trusted to send anything sensible."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from midwatch.core import limits
+from midwatch.core.errors import InvalidInput, TooLarge
+from midwatch.core.expressions import plain
+from midwatch.core.secrets import recordable
+from midwatch.core.work import Address, Consent
+from midwatch.gate import ending
+from midwatch.gate.approvers import Chats
+from midwatch.gate.asking import Desk, encode
+from midwatch.gate.policy import Policy
+from midwatch.gate.settings import GateSettings
+from midwatch.gate.wire import ARGS_BYTES, Answer, Ask, Checked, Outcome
+from midwatch.store.gate import approvals
+from midwatch.store.store import Store
+
+_CONTEXT_BYTES = 16_384
+_MOST_DEPTH = 60
+
+
+class Gate:
+    def __init__(
+        self, settings: GateSettings, policy: Policy, chats: Mapping[str, Address], store: Store
+    ) -> None:
+        self.settings = settings
+        self.chats = Chats(chats)
+        self._desk = Desk(policy, settings.approve_within_s, self.chats.requests)
+        self._store = store
+
+    async def decide(self, ask: Ask, request: str | None) -> Answer:
+        """It is on disk when this returns."""
+        names = {"tool": ask.tool, "conversation": ask.conversation, "message": ask.message}
+        for field, name in (names | {"the idempotency key": request}).items():
+            if name is not None:
+                limits.check_name(field, name)
+        if ask.message is None and ask.conversation is None:
+            raise InvalidInput("name the `message` whose turn calls it, or else a `conversation`")
+        ask = replace(
+            ask,
+            args=_value("args", ask.args, ARGS_BYTES),
+            context=_value("context", ask.context, _CONTEXT_BYTES),
+            text=_value("text", ask.text, ARGS_BYTES),
+            user_text=_value("user_text", ask.user_text, ARGS_BYTES),
+            together=_value("together", ask.together, 10),
+        )
+        return await self._store.transact(self._desk.decide, ask, request, needs_room=True)
+
+    async def report(self, name: str, outcome: Outcome) -> Checked:
+        given = (
+            outcome.result is not UNSET,
+            outcome.error is not None,
+            outcome.unknown is not None,
+        )
+        if sum(given) + outcome.omitted != 1:
+            raise InvalidInput("give just one of `result`, `error`, `unknown` and `omitted`")
+        outcome = replace(
+            outcome,
+            result=_value("result", outcome.result, limits.REQUEST_BYTES) if given[0] else UNSET,
+            error=outcome.error and recordable(outcome.error),
+            unknown=outcome.unknown and recordable(outcome.unknown),
+        )
+        policy = self._desk.policy
+        return await self._store.transact(ending.report, policy, limits.storable(name), outcome)
+
+    async def resolve(self, name: str, *, done: bool) -> Checked:
+        return await self._store.transact(ending.resolve, limits.storable(name), done)
+
+    async def answer(self, consent: Consent) -> approvals.Approval:
+        return await self._store.transact(approvals.answer, consent)
+
+
+def _value(field: str, value: object, most_bytes: int) -> Any:
+    """As rules will see it, now and in a replay."""
+    if _depth(value) > _MOST_DEPTH:
+        raise InvalidInput(f"{field} is nested more than {_MOST_DEPTH} deep")
+    try:
+        found = plain(value)
+    except OverflowError:
+        raise InvalidInput(f"{field} holds a number that is too large") from None
+    if (size := len(encode(found))) > most_bytes:
+        raise TooLarge(f"{field} has {size:,} bytes; the limit is {most_bytes:,}")
+    return found
+
+
+def _depth(value: object) -> int:
+    level, depth = [value], 0
+    while level := [item for each in level for item in _inside(each)]:
+        depth += 1
+    return depth
+
+
+def _inside(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return cast(list[object], value) if isinstance(value, list) else []

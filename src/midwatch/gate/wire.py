@@ -1,0 +1,43 @@
+"""What a caller and the gate say to each other."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+ARGS_BYTES = 1024 * 1024
+RESULT_BYTES = 4 * 1024 * 1024  # a larger one is reported as `omitted`
+
+
+class Ask(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    tool: str
+    args: dict[str, Any] = {}
+    conversation: str | None = None
+    message: str | None = None
+    text: str | None = None
+    together: int | None = None
+    user_text: str | None = None
+    context: dict[str, Any] = {}
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    id: str
+    verdict: Literal["allow", "deny", "hold", "repeat"]
+    rule: str
+    reason: str  # for the model
+    idempotency_key: str | None = None
+    approval: str | None = None
+    result: Any = None  # of a repeat
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Just one of these."""
+
+    result: Any | UnsetType = UNSET
+    error: str | None = None  # it failed, and had no effect
+    unknown: str | None = None  # it broke off, and may have had one
+    omitted: bool = False  # it worked, and its result is too large to send
+
+
+class Checked(Struct, frozen=True):
+    state: Literal["running", "ok", "failed", "unknown"]
+    error: str | None = None  # to give to the model, in place of the result
