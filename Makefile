@@ -28,6 +28,7 @@ bench: .venv/dev.ok
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/witness.py
 	$(BIN)/python benchmarks/witness_home.py
+	$(BIN)/python benchmarks/sweep.py
 
 prove: .venv/dev.ok
 	$(BIN)/python -m benchmarks.boundaries

@@ -23,6 +23,7 @@ from midwatch.cli import (
     policy,
     roles,
     running,
+    scratch,
     service,
     status,
     upgrade,
@@ -52,6 +53,7 @@ app.command(policy.app)
 app.command(policy.audit)
 app.command(witness.app)
 app.command(drill.app)
+app.command(scratch.app)
 app.command(backup.app)
 app.command(backup.restore)
 app.command(doctor.doctor)

@@ -1,0 +1,1 @@
+"""Cleaning a scratch folder, and shielding one that another program cleans."""
