@@ -1,21 +1,25 @@
 """`midwatch scratch sweep` of 100,000 idle files against `du -s`, as whole commands, in turns.
 
-python benchmarks/sweep.py [FILES] [ROUNDS]
+python benchmarks/sweep.py [--cold] [FILES] [ROUNDS]
 
-Standard error is a terminal in the rows marked "bar", and the bar must appear on it.
+Standard error is a terminal, and the progress bar must appear on it. `--cold` needs root: it puts
+the files on an ext4 image of its own, and mounts that afresh before every command.
 """
 
 import os
 import pty
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# An installed package has its bytecode.
+ENVIRONMENT = os.environ | {"TERM": "xterm", "PYTHONDONTWRITEBYTECODE": ""}
 MIDWATCH = [sys.executable, "-m", "midwatch", "scratch"]
 FILES_A_FOLDER = 100
 # A child's peak memory starts at its parent's, so the command is asked for its own.
@@ -41,24 +45,50 @@ def fill(folder, files, entries):
             os.utime(f"{parent}/{name}", (time.time() - 3 * 86_400,) * 2)
 
 
-def timed(words, on_terminal=False):
+@contextmanager
+def disk(cold):
+    """Yields a folder, and what to call before each timed command."""
+    with tempfile.TemporaryDirectory() as temporary:
+        top, image = Path(temporary) / "disk", Path(temporary) / "image"
+        top.mkdir()
+        if not cold:
+            yield top / "scratch", lambda: None
+            return
+
+        def remount():
+            subprocess.run(["umount", top], check=True)
+            with image.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            subprocess.run(["mount", "-o", "loop", image, top], check=True)
+
+        make = ["mkfs.ext4", "-q", "-E", "lazy_itable_init=0", image, "4G"]
+        subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(["mount", "-o", "loop", image, top], check=True)
+        try:
+            yield top / "scratch", remount
+        finally:
+            subprocess.run(["umount", top], check=True)
+
+
+def cpu_s():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def timed(words, bar=False):
+    """Seconds by the wall, and of CPU."""
     reader, terminal = pty.openpty()
-    shown = b""
-    began = time.perf_counter()
-    with subprocess.Popen(
-        words,
-        stdout=subprocess.DEVNULL,
-        stderr=terminal if on_terminal else None,
-        env=os.environ | {"TERM": "xterm"},
-    ) as process:
+    shown, began, used = b"", time.perf_counter(), cpu_s()
+    streams = {"stdout": subprocess.DEVNULL, "stderr": terminal}
+    with subprocess.Popen(words, env=ENVIRONMENT, **streams) as process:
         os.close(terminal)
         with suppress(OSError):  # how a terminal ends
-            while on_terminal and (chunk := os.read(reader, 65_536)):
+            while chunk := os.read(reader, 65_536):
                 shown += chunk
-    took = time.perf_counter() - began
+    took = time.perf_counter() - began, cpu_s() - used
     os.close(reader)
     assert process.returncode == 0, shown
-    assert not on_terminal or b" files" in shown, "no progress bar"
+    assert not bar or b" files" in shown, "no progress bar"
     return took
 
 
@@ -69,46 +99,50 @@ def put_back(folder, entries):
     for path in moved:
         path.rename(folder / path.name)
     shutil.rmtree(quarantine)
-    os.sync()
+    subprocess.run(["sync", "-f", folder], check=True)
 
 
-def measure(folder, entries, rounds, apply, on_terminal):
-    words = ["sweep", folder, "--idle", "24h", *["--apply"] * apply]
-    pairs = []
+def compared(du, ours):
+    ratios = sorted(sweep / each for each, sweep in zip(du, ours, strict=True))
+    return (
+        f"du {statistics.median(du):.2f} s, sweep {statistics.median(ours):.2f} s, "
+        f"ratio {statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
+    )
+
+
+def measure(folder, prepare, entries, rounds, apply):
+    peak = folder.with_name("peak")
+    words = [sys.executable, "-c", PEAK, peak, "scratch", "sweep", folder, *["--apply"] * apply]
+    runs = []
     for _ in range(rounds):
-        pairs.append((timed(["du", "-s", folder]), timed(MIDWATCH + words, on_terminal)))
+        prepare()
+        du = timed(["du", "-s", folder])
+        prepare()
+        runs.append((*du, *timed(words, bar=True), int(peak.read_text()) / 1024))
         if apply:
             put_back(folder, entries)
-    peak = folder.with_name("peak")
-    timed([sys.executable, "-c", PEAK, peak, "scratch", *words], on_terminal)
-    if apply:
-        put_back(folder, entries)
-    du, ours = map(statistics.median, zip(*pairs, strict=True))
-    ratios = sorted(sweep / du for du, sweep in pairs)
+    du_wall, du_cpu, wall, cpu, megabytes = zip(*runs, strict=True)
     print(
-        f"{entries:>7,} entries  {'--apply' if apply else 'plan':7} {'bar' * on_terminal:3}  "
-        f"du {du:.2f} s  sweep {ours:.2f} s  ratio {statistics.median(ratios):.1f} "
-        f"({ratios[0]:.1f} to {ratios[-1]:.1f})  {int(peak.read_text()) / 1024:.0f} MB",
+        f"{entries:>7,} entries {'--apply' if apply else 'plan':7} | wall: "
+        f"{compared(du_wall, wall)} | CPU: {compared(du_cpu, cpu)} | {max(megabytes):.0f} MB",
         flush=True,
     )
 
 
-def main(files=100_000, rounds=5):
-    for entries in (10, files // 100, files):
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary) / "scratch"
+def main(cold, files=100_000, rounds=5):
+    for entries in (files // 100, files):
+        with disk(cold) as (folder, prepare):
             fill(folder, files, entries)
-            os.sync()
+            subprocess.run(["sync", "-f", folder], check=True)
             timed([*MIDWATCH, "adopt", folder])
             for apply in (False, True):
-                for on_terminal in (False, True)[: 1 + (entries == 10)]:
-                    measure(folder, entries, rounds, apply, on_terminal)
-    with tempfile.TemporaryDirectory() as temporary:
-        (folder := Path(temporary) / "scratch").mkdir()
+                measure(folder, prepare, entries, rounds, apply)
+    with disk(False) as (folder, _):
+        folder.mkdir()
         timed([*MIDWATCH, "adopt", folder])
-        empty = statistics.median(timed([*MIDWATCH, "sweep", folder]) for _ in range(rounds))
-        print(f"An empty folder: {empty:.2f} s. Load average: {os.getloadavg()[0]:.1f}")
+        empty = statistics.median(timed([*MIDWATCH, "sweep", folder])[1] for _ in range(rounds))
+    print(f"An empty folder: {empty:.2f} s of CPU. Load average: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main("--cold" in sys.argv, *(int(word) for word in sys.argv[1:] if word != "--cold"))

@@ -15,7 +15,6 @@ from midwatch.upkeep.scratch.outcomes import cause
 from midwatch.upkeep.scratch.tree import Cursor, exists, walk
 
 _TELLING = (KEEP, QUARANTINE, ".git", "HEAD")
-_FILES_A_REPORT = 1_000
 
 
 class Measure(NamedTuple):
@@ -57,7 +56,7 @@ class Surveyor:
     ) -> None:
         self._parent, self._device = parent, os.fstat(parent).st_dev
         self._now_s, self._cutoff_ns, self._in_use, self._heed = now_s, cutoff_ns, in_use, heed
-        self._progress, self._doing, self._unreported = progress, doing, 0
+        self._progress, self._doing = progress, doing
 
     def survey(self, name: str) -> Survey:
         found, at = Survey(), Cursor(self._parent)
@@ -73,7 +72,7 @@ class Surveyor:
                     self._descend(found, at, name)
             else:
                 found.files, found.bytes = 1, info.st_size
-                self._count(1)
+                self._progress(self._doing, 1)
         except OSError as error:
             found.obstacle = f"could not inspect {at.path() or name}: {cause(error)}"
         return found
@@ -117,7 +116,7 @@ class Surveyor:
         found.bytes += size
         found.stamp += stamp
         found.newest_ns = newest_ns
-        self._count(files)
+        self._progress(self._doing, files)
 
     def _consider(self, found: Survey, at: Cursor, name: str, info: os.stat_result) -> None:
         if found.obstacle or not self._heed:
@@ -132,9 +131,3 @@ class Surveyor:
             found.repositories += ((at.path(), True),)
         elif name == "HEAD" and exists("objects", at.fd) and exists("refs", at.fd):
             found.repositories += ((at.path(), False),)
-
-    def _count(self, files: int) -> None:
-        self._unreported += files
-        if self._unreported >= _FILES_A_REPORT:
-            self._progress(self._doing, self._unreported)
-            self._unreported = 0
