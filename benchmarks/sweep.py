@@ -136,7 +136,8 @@ def main(cold, files=100_000, rounds=5):
             subprocess.run(["sync", "-f", folder], check=True)
             timed([*MIDWATCH, "adopt", folder])
             for apply in (False, True):
-                measure(folder, prepare, entries, rounds, apply)
+                is_slow = apply and entries == files  # a rename for each file
+                measure(folder, prepare, entries, 1 if is_slow else rounds, apply)
     with disk(False) as (folder, _):
         folder.mkdir()
         timed([*MIDWATCH, "adopt", folder])

@@ -193,6 +193,14 @@ def test_a_clock_jump_makes_nothing_idle(scratch, clocks):
     assert scratch.sweep()["fresh"][0] == "moved"
 
 
+def test_a_jump_that_is_put_right_holds_nothing_up(scratch, clocks):
+    clocks.jump(400 * DAY)
+    scratch.sweep()
+    clocks.jump(-400 * DAY)
+    scratch.write("old")
+    assert scratch.sweep()["old"][0] == "moved"
+
+
 @pytest.mark.parametrize("file", ["1/held/old/file", "1/record.json"])
 def test_what_was_changed_in_quarantine_is_not_purged(scratch, clocks, file):
     scratch.write("old/file")

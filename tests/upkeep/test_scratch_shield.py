@@ -9,6 +9,9 @@ import shutil
 import pytest
 
 from midwatch.server import backups
+from midwatch.upkeep.snapshots.restore import restore
+from midwatch.upkeep.snapshots.take import back_up
+from midwatch.upkeep.snapshots.vault import Vault
 from tests.upkeep.folders import ODD_NAMES, contents, killed_at_each_step
 from tests.upkeep.scratches import DAY, Clocks, Scratch, adopted, entries, run, unshared
 from tests.upkeep.test_gateway_backups import start
@@ -82,6 +85,17 @@ def test_a_shield_adopts_nothing_and_a_swept_original_comes_back_first(scratch, 
     both.sweep()
     both.ask("restore", "entry")
     assert both.picture() == before
+
+
+def test_a_backup_leaves_the_mirror_out_and_the_shield_outlives_a_restore(tmp_path):
+    (scratch := Scratch(tmp_path / "home/cache/scratch")).write("early")
+    scratch.ask("shield")
+    snapshot = back_up(vault := Vault(tmp_path / "home"), 7)
+    assert [path for path in vault.entries(snapshot) if "early" in path] == ["cache/scratch/early"]
+    scratch.write("late")
+    scratch.ask("shield")
+    restore(vault, snapshot)
+    assert scratch.names() == {"early"} and scratch.held() == ["late"]
 
 
 def test_on_another_file_system_it_copies(scratch):

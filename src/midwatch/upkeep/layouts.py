@@ -8,6 +8,7 @@ from typing import NamedTuple
 from midwatch.core.errors import InvalidInput
 from midwatch.homes import gateway, hermes, openclaw, processes
 from midwatch.upkeep.disk import shown
+from midwatch.upkeep.scratch.names import QUARANTINE
 
 
 class _Layout(NamedTuple):
@@ -65,6 +66,8 @@ def _is_hermes(path: Path) -> bool:
 
 def passing_files(folder: Path) -> Iterator[str]:
     """As patterns from the top of `folder`."""
+    # A shield's second names for live files. A database there may lie beside a stale WAL.
+    yield f"/*{QUARANTINE}/mirror"
     for home in homes_in(folder):
         inner = home.path.relative_to(folder).parts
         for pattern in _LAYOUTS[home.kind].passing:

@@ -45,6 +45,9 @@ class Timeline(Struct, frozen=True):
         steady_s = self.steady_s + passed_s
         if claimed_s - passed_s >= _LEAST_GAP_S:
             gaps = (*gaps, (steady_s, claimed_s - passed_s))[-_MOST_GAPS:]
+        elif gaps and (back_s := passed_s - claimed_s) >= _LEAST_GAP_S:  # the jump was put right
+            at_s, length_s = gaps[-1]
+            gaps = gaps[:-1] + ((at_s, length_s - back_s),) * (length_s - back_s >= _LEAST_GAP_S)
         return Timeline(reading, steady_s, gaps)
 
     def doubted_s(self, span_s: float) -> float:
