@@ -16,6 +16,8 @@ import pytest
 
 from midwatch import cli
 from midwatch.upkeep.scratch import timekeeping
+from midwatch.upkeep.scratch.adoption import adopt
+from midwatch.upkeep.scratch.restore import known, listing
 from tests.support.process import COMMAND, Result
 from tests.upkeep.folders import picture
 
@@ -87,10 +89,10 @@ class Scratch:
         return {path.name for path in self.path.iterdir()} - {".midwatch-scratch"}
 
     def held(self):
-        return sorted(each["name"] for each in self.ask("list") if each["state"] == "held")
+        return sorted(each.name for each in listing(known(self.path)) if each.state == "held")
 
     def logged(self):
-        return [(row["action"], row["name"]) for row in self.ask("log") if row["name"]]
+        return [(row.action, row.name) for row in known(self.path).log.read() if row.name]
 
     def picture(self):
         """Of the entries alone."""
@@ -99,7 +101,7 @@ class Scratch:
 
 
 def adopted(path):
-    (scratch := Scratch(path)).ask("adopt")
+    adopt((scratch := Scratch(path)).path)
     return scratch
 
 

@@ -11,13 +11,15 @@ import pytest
 from midwatch.upkeep.scratch import activity, log, quarantine, sweep, system
 from midwatch.upkeep.scratch.names import unspelled
 from midwatch.upkeep.scratch.outcomes import Summary
+from midwatch.upkeep.scratch.restore import restore
 from tests.upkeep.folders import ODD_NAMES, killed_at_each_step, picture
 from tests.upkeep.scratches import DAY, HOUR, Clocks, Scratch, adopted, age, entries, run
 
 
 @pytest.fixture(autouse=True)
-def no_processes(monkeypatch):
-    """Reading them all is most of a small sweep's time. test_scratch_left_alone.py does it."""
+def quickly(monkeypatch):
+    """These are most of a small sweep's time. test_scratch_left_alone.py does both."""
+    monkeypatch.setattr(os, "fsync", os.fstat)
     monkeypatch.setattr(activity.Activity, "_read_proc", lambda _: None)
 
 
@@ -224,7 +226,7 @@ def test_odd_names_come_back_byte_for_byte(scratch, monkeypatch, exclusive_renam
     age(scratch.path)
     before = scratch.picture()
     assert set(map(unspelled, scratch.sweep())) == {*names, "plain", "link", "pipe"}
-    lines, held = scratch.run("list").out.splitlines(), scratch.held()
+    lines, held = scratch.run("list").out.splitlines(), [e["name"] for e in scratch.ask("list")]
     assert not scratch.names() and all(map(str.isprintable, lines))
     shown = [line[lines[0].index("NAME") :] for line in lines[1:]]
     for name in shown if exclusive_rename else (f"./{name}" for name in held):
@@ -298,7 +300,11 @@ def test_two_commands_never_work_on_one_folder_at_once(scratch, monkeypatch):
         assert scratch.run("sweep", "--apply").code == 3 and scratch.names() == {"old"}
 
 
-def dying(tmp_path, prepare, work=Scratch.sweep):
+def swept(scratch, idle_s=DAY):
+    list(sweep.sweep(scratch.path, Summary(), idle_s, apply=True))
+
+
+def dying(tmp_path, prepare, work=swept):
     """Yields a folder whose command was killed, for each step, with its picture from before."""
     numbers = itertools.count()
 
@@ -314,7 +320,7 @@ def dying(tmp_path, prepare, work=Scratch.sweep):
 
 def restored(scratch):
     for name in scratch.held():
-        scratch.ask("restore", name)
+        list(restore(scratch.path, Summary(), name))
     return scratch.picture()
 
 
@@ -325,7 +331,7 @@ def test_a_sweep_killed_at_any_step_loses_nothing(tmp_path, swept_again):
         states.add(len(held := scratch.held()))
         assert {("moved", name) for name in held} <= set(scratch.logged())
         if swept_again:
-            scratch.sweep()
+            swept(scratch)
             assert not scratch.names()
         assert restored(scratch) == before
     assert states == {0, 1, 2}
@@ -333,7 +339,7 @@ def test_a_sweep_killed_at_any_step_loses_nothing(tmp_path, swept_again):
 
 def test_a_restore_killed_at_any_step_loses_nothing(tmp_path):
     states = set()
-    for scratch, before in dying(tmp_path, Scratch.sweep, restored):
+    for scratch, before in dying(tmp_path, swept, restored):
         states.add("folder" in scratch.names())
         assert restored(scratch) == before
     assert states == {False, True}
@@ -342,10 +348,10 @@ def test_a_restore_killed_at_any_step_loses_nothing(tmp_path):
 def test_a_purge_killed_at_any_step_offers_only_what_is_whole(tmp_path, clocks):
     def one_is_due(scratch):
         (scratch / "file.midwatch-keep").touch()
-        scratch.sweep()
+        swept(scratch)
         (scratch / "file.midwatch-keep").unlink()
         clocks.run(2 * DAY)
-        scratch.sweep()
+        swept(scratch)
         clocks.run(2 * DAY)
 
     states = set()
@@ -353,6 +359,6 @@ def test_a_purge_killed_at_any_step_offers_only_what_is_whole(tmp_path, clocks):
         states.add(is_whole := "folder" in scratch.held())
         assert is_whole or ("purged", "folder") in scratch.logged()
         assert restored(scratch) == (before if is_whole else {"file": before["file"]})
-        scratch.ask("sweep", "--apply", "--idle=999d")
-        assert scratch.ask("list") == []
+        swept(scratch, 999 * DAY)
+        assert not list(scratch.quarantine.glob("*/*"))
     assert states == {False, True}
