@@ -18,7 +18,9 @@ def progress_bar() -> Iterator[Progress]:
     counts = rich.TextColumn("{task.completed:,.0f} files")
     columns = (rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), counts)
     console = Console(stderr=True)
-    with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+    with rich.Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2
+    ) as bar:
         task = bar.add_task("", total=None)
 
         def advance(what: str, files: int) -> None:
