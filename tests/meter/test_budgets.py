@@ -46,6 +46,30 @@ async def test_calls_at_once_cannot_overshoot(unstarted, provider):
     assert await spent(site) == [pytest.approx(6 * 0.01503)]
 
 
+async def test_far_from_its_cap_a_burst_still_cannot_overshoot(unstarted, provider):
+    site, release = await unstarted.start("daily_budget_usd = 0.5"), asyncio.Event()
+    await site.ask(max_tokens=1)
+    await site.report()
+
+    async def held(*_):
+        await release.wait()
+        return web.json_response(fake.message("Hi", USAGE))
+
+    provider.answer = held
+    asks = [asyncio.create_task(site.ask(f"Hello {n}", max_tokens=1_000)) for n in range(40)]
+    await site.rig.clock.until(lambda: sum(ask.done() for ask in asks) == 8)
+    release.set()
+    assert sorted(status for status, _ in await asyncio.gather(*asks)) == [200] * 32 + [402] * 8
+
+
+async def test_a_call_that_costs_more_than_it_reserved_counts_at_once(unstarted, provider):
+    site = await unstarted.start("daily_budget_usd = 1")
+    assert await statuses(site, 2) == [200, 200]
+    usage = {"input_tokens": 190_000, "output_tokens": 1}
+    provider.answer = lambda *_: web.json_response(fake.message("Hi", usage))
+    assert await statuses(site, 3) == [200, 200, 402]
+
+
 async def test_what_was_reserved_and_not_used_is_given_back(unstarted):
     site = await unstarted.start("daily_budget_usd = 0.02")
     assert await statuses(site, 10) == [200] * 10
@@ -109,7 +133,8 @@ async def test_a_call_that_a_crash_cuts_off_keeps_its_reservation(unstarted, pro
     provider.answer = for_ever
     asking = asyncio.create_task(statuses(site, 1))
     await provider.wait_for(lambda: provider.requests)
-    site.rig.store.meter.end = for_ever
+    await site.rig.clock.settle()
+    site.rig.store.transact = for_ever
     await site.rig.crash()
     await asyncio.gather(asking, return_exceptions=True)
     await site.rig.start()
@@ -136,12 +161,11 @@ async def test_a_failing_store_stops_only_calls_with_a_budget(
 ):
     site = await unstarted.start(budget)
 
-    async def full(*_):
+    async def full(*_, **__):
         raise StoreRefused("the disk is full")
 
     with monkeypatch.context() as failing:
-        for operation in ("begin", "end"):
-            failing.setattr(site.rig.store.meter, operation, full)
+        failing.setattr(site.rig.store, "transact", full)
         assert (await site.ask())[0] == status
         await clock.run(5)
     await clock.run(5)

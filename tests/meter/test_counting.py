@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from midwatch.core.usage import NANO
-from midwatch.meter import prompts, usage
+from midwatch.meter import estimates, prompts, usage
 from midwatch.meter.prices import Prices
 from midwatch.meter.replies import Reading
 from tests.meter import provider as fake
@@ -141,7 +141,8 @@ _JSON = st.recursive(
 @settings(max_examples=100)
 @given(st.dictionaries(st.sampled_from(_KEYS.split()), _JSON, max_size=5))
 def test_no_json_is_too_odd_to_read(body):
-    assert prompts.read("up", body, 100).input_tokens > 0
+    assert prompts.read("up", body).prompt.upstream == "up"
+    assert estimates.read(body, json.dumps(body).encode(), 1).input_tokens > 0
     for head in (b"", b"data: "):
         reading = Reading()
         reading.feed(head + json.dumps(body).encode())

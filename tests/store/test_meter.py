@@ -1,5 +1,6 @@
 from midwatch.core.usage import Usage
 from midwatch.store.accept import id_prefix
+from midwatch.store.meter import budgets, calls
 from midwatch.store.meter.budgets import ALL, EACH_CONVERSATION, Cap
 from midwatch.store.meter.calls import Ending, Miss, Opening, Trace
 
@@ -15,7 +16,12 @@ async def begin(site, name, nano=40, keys=(), seen=None):
     now = site.clock.now_ms()
     about = {"upstream": "up", "model": "m", "lane": "", "message": None, "request_bytes": 1}
     call = Opening(id=id_prefix(now) + name, at=now, nano=nano, tokens=9, **about)
-    return await site.store.meter.begin(call, CAPS, keys, link) or call
+    found = await site.store.transact(calls.begin, call, CAPS, keys, link)
+    return call if isinstance(found, list) else found
+
+
+async def end(site, call, how):
+    await site.store.transact(calls.end, call, lambda: ("c", how))
 
 
 def ending(nano=10, continues=None):
@@ -35,11 +41,11 @@ async def spent(site):
 
 
 async def test_a_call_is_reserved_then_settled_once_and_found_again(site):
-    await site.store.meter.declare(CAPS)
+    await site.store.transact(budgets.declare, CAPS)
     first, _, refused = [await begin(site, name) for name in "abc"]
     assert refused.code == "over-budget"
     for _ in range(2):
-        await site.store.meter.end(first, "c", ending())
+        await end(site, first, ending())
     await site.open()
     assert await spent(site) == {"total": 50, "each": 19}
     await begin(site, "d", keys=[7, 8], seen=(seen := []))
@@ -59,11 +65,11 @@ async def test_retention_removes_calls_but_not_the_months_spend(site, clock):
         while await site.store.prune(4 * DAY_S):
             pass
 
-    await site.store.meter.declare(CAPS[:1])
-    await site.store.meter.end(first := await begin(site, "a"), "c", ending())
-    await site.store.meter.end(await begin(site, "b"), "c", ending(continues=first.id))
+    await site.store.transact(budgets.declare, CAPS[:1])
+    await end(site, first := await begin(site, "a"), ending())
+    await end(site, await begin(site, "b"), ending(continues=first.id))
     await prune(2)
-    await site.store.meter.end(await begin(site, "c", keys=[7], seen=(seen := [])), "c", ending())
+    await end(site, await begin(site, "c", keys=[7], seen=(seen := [])), ending())
     assert [each.id[-1] for each in seen] == ["b"]
     await prune(5)
     assert ((await site.store.read.account(0)).lines, await spent(site)) == ([], {"total": 30})

@@ -133,7 +133,7 @@ def notices(message):
     return [part.text for part in message.notices]
 
 
-async def for_ever(*_):
+async def for_ever(*_, **__):
     await asyncio.Event().wait()
 
 

@@ -30,7 +30,7 @@ class Search:
     """The store keeps the latest call for each key, so a search costs the same in any history."""
 
     def __init__(self, request: Request, named: str | None) -> None:
-        self._request = request
+        self.request = request
         self._prompt = prompt = request.prompt
         self._named = named
         self._digests = [block.digest for block in prompt.blocks]
@@ -41,7 +41,7 @@ class Search:
         """The keys that a call would have left, had it ended before one of the latest turns."""
         ends = [*self._prompt.turns[-_TURNS_BACK:], len(self._digests)]
         keys = {key for end in ends for key in self._keys(end)}
-        return [*keys, *filter(None, [self._request.follows])]
+        return [*keys, *filter(None, [self.request.follows])]
 
     def left(self) -> list[int]:
         return list({*self._keys(len(self._digests)), *filter(None, [self._prompt.reply])})
@@ -62,7 +62,7 @@ class Search:
     def parent(self, found: list[Earlier]) -> Parent | None:
         """`found` is the latest first, and so the latest wins each tie."""
         others = list(filter(None, map(self._compared, found)))
-        if follows := self._request.follows:
+        if follows := self.request.follows:
             return next((other for other in others if other.prompt.reply == follows), None)
         extended = max(filter(self._extends, others), key=self._nearness, default=None)
         edited = [other for other in others if self._edits(other, extended)]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from midwatch.core.clock import instant
 from midwatch.core.usage import NANO, Usage
+from midwatch.meter.estimates import Estimate
 from midwatch.meter.settings import Price
 
 _TIER_STEP_TOKENS = 8_000  # dearer rates for long prompts begin at multiples of this
@@ -45,9 +46,10 @@ class Tariff:
         given = Counts(**{name: count for name, count in counts.items() if count})
         return round(self._prices.calc_price(given)["total_price"] * NANO)
 
-    def at_most(self, tokens: int, output: int, *, for_an_hour: bool) -> int:
+    def at_most(self, guess: Estimate) -> int:
         """With all of its input written to the cache. A caller waits for this, and `nano` is slow;
         so the two rates are kept for each size of prompt."""
+        tokens, output, for_an_hour = guess.input_tokens, guess.output_tokens, guess.for_an_hour
         size = -(-tokens // _TIER_STEP_TOKENS) * _TIER_STEP_TOKENS
         if (size, for_an_hour) not in self._rates:
             written = Usage(input=0, cache_write=size, cache_write_1h=size * for_an_hour)

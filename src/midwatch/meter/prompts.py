@@ -8,15 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from midwatch.core.limits import storable
-from midwatch.meter.loose import Json, count, items, table, text
+from midwatch.meter.loose import Json, items, table, text
 
 PIECE_BYTES = 256
 _MOST_PIECES = 1_024
 _NAME_CHARS = 128
-# No tokenizer runs here. Prose has about 4 bytes to a token, and JSON about 3.
-_BYTES_PER_TOKEN = 2
-_IMAGE_TOKENS = 5_000
-_FILE_BYTES_PER_TOKEN = 10
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _LIFETIMES_S = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200, "24h": 86_400}
 # Parameters that are part of the prompt, though they are no text of it.
@@ -33,7 +29,7 @@ TEXT, IMAGE, FILE, RESULT, CALL, THOUGHT = (
     "tool call",
     "thought",
 )
-_KINDS = {
+KINDS = {
     **dict.fromkeys(("image", "image_url", "input_image"), IMAGE),
     **dict.fromkeys(("document", "file", "input_file", "input_audio"), FILE),
     **dict.fromkeys(("tool_result", "function_call_output", "custom_tool_call_output"), RESULT),
@@ -78,11 +74,7 @@ class Prompt(Struct, array_like=True):
 
 class Request(Struct, frozen=True):
     prompt: Prompt
-    input_tokens: int  # generously
-    max_tokens: int | None
-    choices: int
     follows: int | None  # the reply that it names, whose history the provider holds
-    context: dict[str, str]
 
 
 def digest(value: object) -> int:
@@ -97,18 +89,17 @@ def name(value: object) -> str:
     return storable(text(value))[:_NAME_CHARS]
 
 
-def read(upstream: str, body: Json, size: int) -> Request:
-    reader = _Reader(Prompt(upstream, name(body.get("model"))))
-    reader.read(body)
-    follows = text(body.get("previous_response_id"))
-    return Request(
-        reader.prompt,
-        max(size - reader.media_bytes, 0) // _BYTES_PER_TOKEN + reader.media_tokens + 1,
-        count(body, "max_completion_tokens", "max_tokens", "max_output_tokens"),
-        min(count(body, "n") or 1, 128),
-        digest(follows) if follows else None,
-        {key: name(body[key]) for key in ("service_tier", "speed") if text(body.get(key))},
+def read(upstream: str, body: Json) -> Request:
+    bare = Prompt(upstream, name(body.get("model")))
+    reader, follows = (
+        _Reader(Prompt(bare.upstream, bare.model)),
+        text(body.get("previous_response_id")),
     )
+    try:
+        reader.read(body)
+    except RecursionError:  # the upstream will say what it thinks of that
+        return Request(bare, None)
+    return Request(reader.prompt, digest(follows) if follows else None)
 
 
 class _Reader:
@@ -117,7 +108,6 @@ class _Reader:
 
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
-        self.media_bytes = self.media_tokens = 0
         self._images = 0
         self._assistant_speaks = False
 
@@ -168,7 +158,7 @@ class _Reader:
             prompt.turns.append(len(prompt.blocks))
         self._assistant_speaks, self._images = role == "assistant", 0
         if isinstance(block, dict):
-            kind, block = kind or _KINDS.get(text(block.get("type"))), self._plain(block)
+            kind, block = kind or KINDS.get(text(block.get("type"))), self._plain(block)
         data, kind = _encode((role, block)), kind or (RESULT if role == "tool" else TEXT)
         prompt.blocks.append(Block(_digest(data), len(data), number, kind, self._images))
 
@@ -180,19 +170,11 @@ class _Reader:
         if kind in _TEXTS:
             return block.get("text")
         plain = {key: block[key] for key in sorted(block) if key not in _MARKERS}
-        if _KINDS.get(kind) in (IMAGE, FILE):
-            self._count_media(_KINDS[kind], plain)
-        elif _KINDS.get(kind) == RESULT:
+        self._images += KINDS.get(kind) == IMAGE
+        if KINDS.get(kind) == RESULT:
             for key in plain.keys() & {"content", "output"}:
                 plain[key] = [self._plain(part) for part in items(plain[key])]
         return plain
-
-    def _count_media(self, kind: str, block: Json) -> None:
-        if table(block.get("source")).get("type") not in ("text", "content"):
-            size = len(_encode(block))
-            self.media_bytes += size
-            self.media_tokens += max(_IMAGE_TOKENS, size // _FILE_BYTES_PER_TOKEN * (kind == FILE))
-            self._images += kind == IMAGE
 
     def _mark(self, holder: Json, ahead: int) -> None:
         prompt, anthropic = self.prompt, holder.get("cache_control")

@@ -196,7 +196,7 @@ def _flips(misses: Iterable[tuple[str, Miss]]) -> dict[str, int]:
             values = left[key := (_sort_of(miss), conversation)]
             if miss.became in values:
                 returned.add(key)
-            values |= {miss.was, miss.became}
+            values.add(miss.was)
     found: dict[str, int] = {}
     for sort, conversation in returned:
         if (count := len(left[sort, conversation])) <= _FEW_VALUES:

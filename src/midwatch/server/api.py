@@ -122,7 +122,7 @@ class _Api:
         parts = self._parts
         status, meter = await parts.health.status(), parts.metered and parts.metered.meter
         budgets = (await self._read.spending()).budgets if meter and status.overview else []
-        metered = of_meter(meter.totals, budgets) if meter else ()
+        metered = of_meter(meter.books.totals, budgets) if meter else ()
         body = exposition(status, parts.store.condition, parts.events.counts, metered)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 

@@ -39,7 +39,7 @@ class Metered:
             without_user = url._replace(netloc=url.netloc.rpartition("@")[2])
             upstreams[own] = Upstream(upstream=without_user.geturl())
         meter = await asyncio.to_thread(Meter, upstreams, config.meter, store, clock)
-        stack.push_async_callback(meter.close)
+        stack.push_async_callback(meter.books.close)
         await (proxy := Proxy(meter, config.models)).open(stack)
         return cls(meter, proxy, partial(meter.call, own) if own else None)
 

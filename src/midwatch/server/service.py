@@ -31,6 +31,7 @@ from midwatch.server.lifetime import ungrouped
 from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
 from midwatch.server.relaying import NoTurns
+from midwatch.store.meter import budgets
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Service:
             self.parts.gate, intake.intercept = gate, gate.chats.recognise
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
-        await store.meter.declare(config.meter.all_caps(config.models))
+        await store.transact(budgets.declare, config.meter.all_caps(config.models))
         await stack.enter_async_context(listeners.serve(self.parts))
         stack.callback(self._release_waiters)
         return dispatcher, outbox

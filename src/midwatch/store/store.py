@@ -40,7 +40,6 @@ from midwatch.store.gate import approvals, effects
 from midwatch.store.halts import Halts
 from midwatch.store.lock import FolderLock
 from midwatch.store.meter import calls
-from midwatch.store.meter.ledger import MeterLedger
 from midwatch.store.reader import Reader
 from midwatch.store.relay import updates
 from midwatch.store.relay.ledger import RelayLedger
@@ -58,7 +57,6 @@ class Store:
     id: str
     read: Reader
     relay: RelayLedger
-    meter: MeterLedger
     _db: Connection
     _elsewhere: bool
     _saved: opening.Marker | None = None
@@ -103,7 +101,6 @@ class Store:
             store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
             store.read.on_damage = store._done
             store.relay = RelayLedger(store._writer, store._need_room)
-            store.meter = MeterLedger(store._writer, store._need_room)
             yield store
 
     @contextmanager

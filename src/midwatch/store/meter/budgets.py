@@ -85,30 +85,48 @@ class Standing(Struct, frozen=True):
     since: int  # when its period began, or the budgets were last changed
 
 
-def overrun(tx: Tx, charge: Charge, caps: Sequence[Cap]) -> Refusal | None:
-    """Calls under way count at their reservations, so that together they cannot overshoot."""
+class Weighed(NamedTuple):
+    """One call against one cap."""
+
+    cap: Cap
+    scope: str
+    spent: int
+    held: int  # by calls under way, so that together they cannot overshoot
+    wanted: int
+    ends_at: int
+
+    @property
+    def room(self) -> int:
+        return self.cap.limit - self.spent - self.held - self.wanted
+
+    def refusal(self) -> Refusal:
+        cap = self.cap
+        limit, spent, held, wanted = (
+            amount(each, cap.unit) for each in (cap.limit, self.spent, self.held, self.wanted)
+        )
+        reserved = f", {held} is reserved for calls under way" if self.held else ""
+        # Or a loop that is refused at its first call would be a new subject each time.
+        is_new = cap.scope == EACH_CONVERSATION and not self.spent
+        name = cap.name("each conversation" if is_new else self.scope)
+        return Refusal(
+            "over-budget",
+            name,
+            f"{name} is {limit}. {spent} is spent{reserved}, and this call may take {wanted}. It "
+            f"begins again at {instant(self.ends_at):%Y-%m-%d %H:%M} UTC. Its key is {cap.key}",
+        )
+
+
+def weigh(tx: Tx, charge: Charge, caps: Sequence[Cap]) -> list[Weighed]:
+    """Each of `caps` must cover it."""
     under_way = [Charge(*row) for row in tx.run("open_model_calls")] if caps else []
+    found = []
     for cap in caps:
-        if (scope := cap.scope_of(charge)) is None:
-            continue
-        hours = cap.hours(charge.at)
+        scope, hours = cap.scope_of(charge) or "", cap.hours(charge.at)
         spent = cap.pick(*tx.run("spent", scope=scope, **hours)[0])
         held = sum(cap.pick(c.nano, c.tokens) for c in under_way if scope in c.scopes)
         wanted = cap.pick(charge.nano, charge.tokens)
-        if spent + held + wanted > cap.limit:
-            shown = [amount(each, cap.unit) for each in (cap.limit, spent, held, wanted)]
-            reserved = f", {shown[2]} is reserved for calls under way" if held else ""
-            # Or a loop that is refused at its first call would be a new subject each time.
-            is_new = cap.scope == EACH_CONVERSATION and not spent
-            name = cap.name("each conversation" if is_new else scope)
-            return Refusal(
-                "over-budget",
-                name,
-                f"{name} is {shown[0]}. {shown[1]} is spent{reserved}, and this call "
-                f"may take {shown[3]}. It begins again at "
-                f"{instant(hours['end'] * HOUR_MS):%Y-%m-%d %H:%M} UTC. Its key is {cap.key}",
-            )
-    return None
+        found.append(Weighed(cap, scope, spent, held, wanted, hours["end"] * HOUR_MS))
+    return found
 
 
 def spend(tx: Tx, charge: Charge) -> None:

@@ -32,6 +32,10 @@ class Opening(Struct, frozen=True, kw_only=True):
     nano: int  # reserved
     tokens: int
 
+    def charge(self, conversation: str) -> Charge:
+        head = (self.id, self.at, self.upstream, self.lane, conversation)
+        return Charge(*head, self.nano, self.tokens)
+
 
 class Earlier(Struct, frozen=True):
     """An ended call that this one may follow."""
@@ -79,18 +83,18 @@ def begin(
     caps: Sequence[Cap],
     keys: Sequence[int],
     link: Callable[[list[Earlier]], str],
-) -> Refusal | None:
-    """`link` is given the calls to which `keys` lead, the latest first, and names the
-    conversation."""
+    *,
+    enforce: bool = True,
+) -> Refusal | list[int]:
+    """Gives what is then left under each cap. `link` is given the calls to which `keys` lead, the
+    latest first, and names the conversation."""
     conversation = link([_earlier(*row) for row in tx.run("earlier_prompts", keys=list(keys))])
-    charge = Charge(
-        call.id, call.at, call.upstream, call.lane, conversation, call.nano, call.tokens
-    )
-    if refusal := budgets.overrun(tx, charge, caps):
-        budgets.refuse(tx, refusal)
-    else:
-        _insert(tx, call, conversation)
-    return refusal
+    weighed = budgets.weigh(tx, call.charge(conversation), caps)
+    if enforce and (over := next((each for each in weighed if each.room < 0), None)):
+        budgets.refuse(tx, refusal := over.refusal())
+        return refusal
+    _insert(tx, call, conversation)
+    return [each.room for each in weighed]
 
 
 def _earlier(
@@ -112,13 +116,18 @@ def _insert(tx: Tx, call: Opening, conversation: str) -> None:
     tx.record("call.open", call=call.id, upstream=call.upstream, model=call.model)
 
 
-def end(tx: Tx, call: Opening, conversation: str, ending: Ending) -> None:
-    """Safe to repeat. A call whose beginning the store did not take is recorded whole here."""
+def end(tx: Tx, call: Opening, explain: Callable[[], tuple[str, Ending]]) -> Ending:
+    """Safe to repeat. A call whose beginning the store did not take is recorded whole here.
+
+    `explain` gives its conversation and ending. It runs here, so as to come after `begin`'s `link`.
+    """
+    conversation, ending = explain()
     found = tx.run("model_call_outcome", id=call.id)
     if not found:
         _insert(tx, call, conversation)
     if not found or found[0][0] == "open":
         _settle(tx, call.id, ending)
+    return ending
 
 
 def _settle(tx: Tx, call: str, ending: Ending) -> None:
