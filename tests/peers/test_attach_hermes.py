@@ -1,5 +1,6 @@
-"""A real Hermes is attached, answers through the relay, is detached, and answers by itself."""
+"""A real Hermes is attached, answers through the relay and the meter, and is detached."""
 
+import asyncio
 import json
 import re
 import signal
@@ -7,11 +8,15 @@ import signal
 import pytest
 
 from midwatch.core.clock import Clock
+from tests.meter.provider import Provider
 from tests.peers.story import Peer
 from tests.peers.test_hermes import HERMES, offline_home
+from tests.support.attaching import results
 from tests.support.telegram import BOT, TOKEN, FakeTelegram
 
 WITHIN_S = 120
+RELAYED = ("askrelayed1", "askrelayed2", "askrelayed3", "askrelayed4")
+TOTALS = ("calls", "input_tokens", "cache_read_tokens", "output_tokens")
 
 
 class StrictClientsTelegram(FakeTelegram):
@@ -33,9 +38,35 @@ class StrictClientsTelegram(FakeTelegram):
         await self.wait_for(lambda: word in self.answers(), WITHIN_S)
 
 
-def answer(request, body):
-    asked = [word for word in ("askrelayed", "askdirect") if word in json.dumps(body["messages"])]
-    return f"answer to {asked[-1]}" if asked and body.get("tools") else "A title"
+class AnsweringProvider(Provider):
+    def _chat(self, body):
+        asked = re.findall(r"ask(?:relayed|direct)\d*", json.dumps(body["messages"]))
+        said = f"answer to {asked[-1]}" if asked and body.get("tools") else "A title"
+        reply = super()._chat(body)
+        reply.text = reply.text.replace("Done.", said)
+        return reply
+
+    def totals(self):
+        prompt = sum(usage["prompt_tokens"] for usage in self.billed)
+        cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in self.billed)
+        output = sum(usage["completion_tokens"] for usage in self.billed)
+        return [len(self.billed), prompt - cached, cached, output]
+
+
+@pytest.fixture
+async def model():
+    async with AnsweringProvider(Clock()) as provider:
+        provider.url = provider.url.replace("127.0.0.1", "localhost")
+        yield provider
+
+
+async def cost_once_settled(gateway, model, *home):
+    """A title is asked for in the background, and each record is written after its reply."""
+    async with asyncio.timeout(30):
+        while True:
+            report = (await gateway.cli("cost", *home, "--json")).json
+            if report["calls"] >= len(model.billed):
+                return report
 
 
 @pytest.mark.peers
@@ -43,7 +74,6 @@ def answer(request, body):
 async def test_hermes_behind_a_proxy_is_attached_and_detached(tmp_path, gateway, model):
     if not HERMES.exists():
         pytest.skip("Hermes Agent is not installed; `make test-peers` installs it")
-    model.answer = answer
     offline_home(home := tmp_path / "hermes", model)
     hermes = Peer([HERMES, "gateway", "run"], home, {"HERMES_HOME": str(home)})
 
@@ -60,22 +90,30 @@ async def test_hermes_behind_a_proxy_is_attached_and_detached(tmp_path, gateway,
         config.write_text(json.dumps(json.loads(config.read_text()) | platforms, indent=2))
         env.write_text(
             f"TELEGRAM_BOT_TOKEN={TOKEN}\nTELEGRAM_ALLOWED_USERS=1\nTELEGRAM_HOME_CHANNEL=1\n"
-            f"TELEGRAM_PROXY={telegram.url}\n"
+            f"TELEGRAM_PROXY={telegram.url}\nHTTP_PROXY={telegram.url}\nNO_PROXY=localhost\n"
         )
         original = env.read_text()
         try:
             assert (await init("--apply")).json["attached"]
             await gateway.start()
             await hermes.start()
-            await telegram.ask("askrelayed")
-            assert (await init()).json["verdict"] == "ok"
+            for word in RELAYED:
+                await telegram.ask(word)
+            proved = (await init()).json
+            assert (proved["verdict"], results(proved)["meter"]) == ("ok", "proved")
+            metered = await cost_once_settled(gateway, model)
+            own = await cost_once_settled(gateway, model, str(home))
+            for report in (metered, own):
+                assert [report[name] for name in TOTALS] == model.totals()
+            assert metered["cache_hit_rate"] > 0.5
+            assert (metered["rewrites"], metered["failed"], own["rewrites"]) == ([], 0, None)
             assert await gateway.end(signal.SIGTERM) == 0
             stored = (await gateway.cli("messages", "list", "--json")).json
             assert [
                 (m["text"], m["state"])
                 for m in stored
                 if m["lane"] == "relay" and m["origin"] != "post"
-            ] == [("askrelayed", "answered")]
+            ] == [(word, "answered") for word in RELAYED]
 
             assert (await init("--undo")).code == 0
             assert env.read_text() == original
@@ -89,4 +127,4 @@ async def test_hermes_behind_a_proxy_is_attached_and_detached(tmp_path, gateway,
             await telegram.wait_for(lambda: len(telegram.tries("getUpdates")) > polls + 3)
         finally:
             await hermes.kill()
-    assert telegram.answers() == ["askrelayed", "askdirect"]
+    assert telegram.answers() == [*RELAYED, "askdirect"]

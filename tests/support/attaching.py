@@ -76,13 +76,13 @@ class Machine:
         path.write_text(path.read_text().replace(self.toml()["listen"], listen))
 
     async def init(self, agent, *args):
-        result = await asyncio.to_thread(_main, ["init", "--for", agent, *args])
+        result = await asyncio.to_thread(main, ["init", "--for", agent, *args])
         assert TOKEN.partition(":")[2] not in result.out + result.err
         assert "hunter2" not in result.out + result.err
         return result
 
 
-def _main(args):
+def main(args):
     out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
         patch.setattr(sys, "argv", ["midwatch", *args])

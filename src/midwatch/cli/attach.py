@@ -15,15 +15,19 @@ from midwatch.core.clock import Clock
 from midwatch.homes.documents import Unsafe
 from midwatch.homes.wiring import Wiring
 from midwatch.server import attach
-from midwatch.server.attach import NAMES, Agent, gateway, proof, record
+from midwatch.server.attach import NAMES, Agent, gateway, meter, proof, record
 from midwatch.server.attach.edits import Edit, Edits
 from midwatch.server.attach.proof import Proof, Step
 from midwatch.witness import discovery
 
 _PERSON_S, _GLANCE_S = 180, 2  # how long to wait with somebody at the terminal, and without
 _WORDS = {"proved": "proved", "failed": "FAILED", "unknown": "not proved", "not-tried": "not tried"}
+_CANNOT = {
+    "token": "the relay cannot work with a token that is refused",
+    "meter": "the running gateway would refuse the model calls",
+}
 _SWITCH = {
-    "hermes": "Hermes goes on as before until it is restarted, and then needs the gateway.",
+    "hermes": "Hermes calls Telegram as before until it is restarted, and then needs the gateway.",
     "openclaw": "OpenClaw reloads its config at once, and from then on needs the gateway.\n"
     "While the gateway is not running, messages wait at Telegram.",
 }
@@ -47,8 +51,11 @@ class Report(Struct, kw_only=True):
     relay: str = ""
     protected: list[str] = []
     watched: list[str] = []
+    metered: list[meter.Metered] = []
+    unmetered: dict[str, str] = {}  # and why
+    gateway_lines: list[str] = []  # for a person to add to the gateway's config
     changes: list[Edit] = []
-    attached: bool = False  # the agent's config names the relay
+    attached: bool = False  # the agent's config names the gateway
     copies: list[str] = []
     error: str | None = None
     proof: list[Step] = []
@@ -79,11 +86,15 @@ class _Attaching:
         way_back = record.load(self._config) or record.Record(agent, report.home)
         way_back.check_is_for(self._config, agent, wiring.home)
         relay = self._write_configs(way_back)
+        plan = meter.plan(wiring.models, relay.root, relay.upstreams, way_back)
+        report.notes += meter.notes(wiring.models, plan)
         self._show_channels(relay, wiring)
-        edits = Edits(self._config, way_back, wiring.changes(relay.root))
+        self._show_models(plan)
+        edits = Edits(self._config, way_back, wiring.changes(relay.root) + plan.changes)
         self._show_changes(edits)
         prover = Proof(self._config, relay, Clock())
         report.proof = [asyncio.run(prover.token(channel)) for channel in relay.channels]
+        report.proof += [asyncio.run(prover.meter(each)) for each in plan.metered]
         if report.changes:
             self._offer_to_apply(edits)
         self._prove(prover, relay)
@@ -124,6 +135,21 @@ class _Attaching:
         for note in report.notes:
             say(f"  {note}")
 
+    def _show_models(self, plan: meter.Plan) -> None:
+        report = self._report
+        report.metered, report.unmetered = plan.metered, plan.unmetered
+        report.gateway_lines = plan.lacking.strip().splitlines()
+        names = ", ".join(dict.fromkeys(each.name for each in plan.metered))
+        say(f"  Model calls metered, likewise:       {names or 'none'}")
+        for name, why in plan.unmetered.items():
+            say(f"  Model calls by {name} are NOT METERED, and no budget holds them: {why}.")
+        if plan.unmetered:
+            own = shlex.join(["midwatch", "cost", report.home])
+            say(f"  {self._name}'s own record of what it spends: {own}")
+        if plan.lacking:
+            say(f"\nTo meter them, add this to {self._config}, restart the gateway, and run again:")
+            say("\n".join(f"    {line}" for line in report.gateway_lines))
+
     def _show_changes(self, edits: Edits) -> None:
         report = self._report
         report.changes = edits.shown()
@@ -133,12 +159,14 @@ class _Attaching:
             say("\n".join(f"    {line}" for line in edit.lines))
         done = f"{self._name}'s config already names the relay."
         say("\n" + (done if report.attached else _SWITCH[self._request.agent]))
+        if report.metered and not report.attached:
+            say("Its model calls need the gateway from the moment of the change, with no restart.")
 
     def _offer_to_apply(self, edits: Edits) -> None:
         report = self._report
         try:
-            if proof.verdict(report.proof) == "failing":
-                raise Unsafe("the relay cannot work with a token that is refused")
+            if failed := next((step for step in report.proof if step.result == "failed"), None):
+                raise Unsafe(_CANNOT[failed.name])
             if not (self._request.apply or self._agrees("Make these changes now, keeping a copy?")):
                 return
             report.copies = edits.apply()

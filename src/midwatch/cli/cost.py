@@ -39,7 +39,7 @@ def cost(
     Parameters
     ----------
     home
-        A Hermes or OpenClaw home, to read its own records in place of a gateway's.
+        A Hermes or OpenClaw home, to read its own records; or a gateway's config or state folder.
     config
         The gateway's config file. With neither: gateway.toml, or else the agents on this machine.
     since
@@ -102,8 +102,10 @@ def _render(report: "Report", by: By | None) -> None:
         for found in report.causes:
             spent = f"{_usd(found.usd)}, {found.tokens:,} tokens in {found.count:,} call(s)"
             say(f"  {found.cause}: {found.detail} ({spent})\n    {found.advice}")
-    for gap in report.cannot_show:
-        say(f"\nThis source cannot show {gap}")
+    if report.cannot_show:
+        say("\nThis source cannot show:")
+        for gap in report.cannot_show:
+            say(f"  {gap}")
 
 
 def _summary(report: "Report") -> Iterator[str]:

@@ -56,11 +56,11 @@ def _restored(done: Undone, config: Path, agent: Agent) -> Iterator[str]:
         yield f"{each.file} is {how}."
         yield from (f"  {key} was left alone: it has been changed since." for key in each.left)
     if done.still_attached:
-        yield f"{NAMES[agent]}'s config still names the relay, in a line that is not ours."
-        yield f"Take it out by hand, or set it to the api_url in {config}."
+        yield f"{NAMES[agent]}'s config still names the gateway, in a line that is not ours."
+        yield f"Take it out by hand, or set it by the api_url or the upstream in {config}."
         return
     if not done.restored:
-        yield f"{NAMES[agent]}'s config does not name the relay, so there was nothing to put back."
+        yield f"{NAMES[agent]}'s config does not name the gateway: there was nothing to put back."
         return
     if done.unsettled:
         yield "These stay open in the gateway's store, and nothing will now follow them up:"

@@ -6,8 +6,13 @@ from typing import Any, NamedTuple
 
 import apsw
 
+from midwatch.core.errors import MidwatchError
 from midwatch.homes import sqlite
 from midwatch.homes.values import text
+
+
+class UnknownLayout(MidwatchError):
+    exit_code = 3
 
 
 class View(NamedTuple):

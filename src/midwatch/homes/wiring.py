@@ -1,4 +1,4 @@
-"""How an agent is connected to Telegram, and what to change so that it goes through a relay."""
+"""How an agent is connected to Telegram and its models, and how to put a gateway in between."""
 
 import re
 import urllib.request
@@ -30,12 +30,23 @@ class Change(NamedTuple):
     value: str
 
 
+class Endpoint(NamedTuple):
+    """Where model calls go. It has either a way to change that address, or a reason not to."""
+
+    name: str
+    url: str = ""  # empty where the agent's config does not decide it
+    why_not: str = ""
+    change: Callable[[str], Change] | None = None
+    by_proxy: bool = False  # the agent reaches it through an HTTP proxy
+
+
 class Wiring(NamedTuple):
     home: Path
     bots: list[Bot]
     others: dict[str, str]  # the channels that cannot be relayed, and why not, if they are bots
     changes: Callable[[str], list[Change]]  # still to be made, for a relay at this root
     notes: list[str]
+    models: list[Endpoint]
 
 
 def text(value: object) -> str:

@@ -93,7 +93,7 @@ def _recorded_process(home: Home) -> tuple[int | None, int | None]:
     """A garbled record names nobody. A running owner then still shows by its open files."""
     from midwatch.homes.hermes.gateway import read_gateway
     from midwatch.homes.openclaw.gateway import lock
-    from midwatch.homes.openclaw.tables import UnknownLayout
+    from midwatch.homes.tables import UnknownLayout
 
     if home.kind == "hermes":
         found = read_gateway(home.path)

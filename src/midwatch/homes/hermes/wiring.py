@@ -12,7 +12,8 @@ from midwatch.core.secrets import Secret
 from midwatch.homes import documents, hermes, wiring
 from midwatch.homes.documents import Document, dig, mapping
 from midwatch.homes.documents.spans import Key
-from midwatch.homes.wiring import TELEGRAM, Bot, Change, Wiring, entries, first, text
+from midwatch.homes.hermes.models import endpoints
+from midwatch.homes.wiring import TELEGRAM, Bot, Change, Endpoint, Wiring, entries, first, text
 
 _TOP, _PLATFORM = ("telegram",), ("platforms", "telegram")
 _NESTED = ("gateway", *_PLATFORM)
@@ -46,7 +47,7 @@ _TURNED_ON_BY = {
 def read(named: Path | None) -> Wiring:
     config = _Config(home := _home(named))
     others = dict.fromkeys(config.other_platforms(), "")
-    return Wiring(home, [config.bot()], others, config.changes, [])
+    return Wiring(home, [config.bot()], others, config.changes, [], config.models())
 
 
 def _home(named: Path | None) -> Path:
@@ -94,6 +95,9 @@ class _Config:
         users = first(env, "TELEGRAM_ALLOWED_USERS") or own.get("allow_from")
         allow = wiring.user_ids(entries(users) + entries(env.get("GATEWAY_ALLOWED_USERS")))
         return Bot("default", Secret(token), self._root(), self._proxy(), allow)
+
+    def models(self) -> list[Endpoint]:
+        return endpoints(self._yaml, self._env, first(self._env, *_PROXIES))
 
     def other_platforms(self) -> Iterator[str]:
         data = self._yaml.data

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,16 @@ class Unset(ConfigError):
     """A value needs a variable that only OpenClaw's own process has."""
 
 
+def _of_channels(key: Key) -> bool:
+    deepest = 4 if key[1:3] == ("telegram", "accounts") else 2
+    return key[:1] in ((), ("channels",), ("env",), ("proxy",)) and len(key) <= deepest
+
+
 class Config:
-    def __init__(self, named: Path | None) -> None:
+    def __init__(
+        self, named: Path | None, concerns_us: Callable[[Key], bool] = _of_channels
+    ) -> None:
+        self._concerns_us = concerns_us
         self.home, self.path = _find(named)
         self._files: dict[Path, dict[str, Any]] = {}
         self.data = mapping(self._whole(self.path, self._file(self.path), 0))
@@ -66,7 +75,7 @@ class Config:
 
     def _whole(self, file: Path, node: Any, depth: int, key: Key = ()) -> Any:
         """Only the parts that concern us are followed: another's include may hold anything."""
-        if not isinstance(node, dict) or not _concerns_us(key):
+        if not isinstance(node, dict) or not self._concerns_us(key):
             return node
         if depth > _DEEPEST:
             raise ConfigError(f"{file}: {_INCLUDE} goes round in a circle, or over {_DEEPEST} deep")
@@ -75,11 +84,6 @@ class Config:
             whole = _merged(whole, self._whole(other, self._file(other), depth + 1, key))
         own = {k: self._whole(file, v, depth, (*key, k)) for k, v in node.items() if k != _INCLUDE}
         return _merged(whole, own)
-
-
-def _concerns_us(key: Key) -> bool:
-    deepest = 4 if key[1:3] == ("telegram", "accounts") else 2
-    return key[:1] in ((), ("channels",), ("env",), ("proxy",)) and len(key) <= deepest
 
 
 def _included(file: Path, node: dict[str, Any]) -> list[Path]:

@@ -10,7 +10,8 @@ import apsw
 
 from midwatch.homes import processes, sqlite
 from midwatch.homes.openclaw import LOCKS
-from midwatch.homes.openclaw.tables import Row, UnknownLayout, field, rows, view
+from midwatch.homes.openclaw.tables import Row, field, rows, view
+from midwatch.homes.tables import UnknownLayout
 from midwatch.homes.values import instant_ms, loads
 
 _LOCK_BYTES = 65_536

@@ -7,16 +7,11 @@ import apsw
 import msgspec
 from msgspec import Struct
 
-from midwatch.core.errors import MidwatchError
-from midwatch.homes.tables import probe, select
+from midwatch.homes.tables import UnknownLayout, probe, select
 
 R = TypeVar("R", bound="Row")
 
 TEXT_CHARS = 1_000  # of anyone's text, only this much is read
-
-
-class UnknownLayout(MidwatchError):
-    exit_code = 3
 
 
 class Row(Struct, frozen=True, array_like=True):

@@ -6,15 +6,8 @@ import apsw
 
 from midwatch.homes import sqlite
 from midwatch.homes.openclaw.events import Entry, Event, Message, describe, parse
-from midwatch.homes.openclaw.tables import (
-    Row,
-    UnknownLayout,
-    as_json,
-    chat_name,
-    number,
-    view,
-)
-from midwatch.homes.tables import select
+from midwatch.homes.openclaw.tables import Row, as_json, chat_name, number, view
+from midwatch.homes.tables import UnknownLayout, select
 
 _IN = "IN (SELECT value FROM json_each(?))"
 
@@ -118,7 +111,7 @@ def _describe(db: apsw.Connection, found: list[tuple[Event, Entry | None, bool]]
         for event, entry, compressed in found
         if entry and entry.type == "message" and isinstance(entry.message, Message)
     ]
-    keys = _session_keys(db, list({event.session_id for event, _, _ in found}))
+    keys = session_keys(db, list({event.session_id for event, _, _ in found}))
     origins = (message.origin and message.origin.transport for _, message, _ in messages)
     chats = _chats(db, list({origin.conversation_ref for origin in origins if origin}))
     texts = _texts(db, [event for event, _, compressed in messages if compressed])
@@ -131,7 +124,7 @@ def _describe(db: apsw.Connection, found: list[tuple[Event, Entry | None, bool]]
         describe(event, message, chats, text)
 
 
-def _session_keys(db: apsw.Connection, ids: list[str]) -> dict[str, str]:
+def session_keys(db: apsw.Connection, ids: list[str]) -> dict[str, str]:
     windows = view(db, "session_windows", "", "session_id session_key")
     found = select(
         db,

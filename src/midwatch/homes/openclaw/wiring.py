@@ -12,6 +12,7 @@ from midwatch.core.secrets import Secret
 from midwatch.homes import wiring
 from midwatch.homes.documents import dig, mapping
 from midwatch.homes.openclaw.config import Config
+from midwatch.homes.openclaw.models import endpoints
 from midwatch.homes.wiring import TELEGRAM, Bot, Change, Wiring, entries, first, text
 
 _CHANNEL = ("channels", "telegram")
@@ -34,7 +35,9 @@ def read(named: Path | None) -> Wiring:
     for name, channel in mapping(config.data, "channels").items():
         if name not in _NOT_CHANNELS and dig(channel, "enabled") is not False:
             others[name] = ""
-    return Wiring(config.home, telegram.bots, others, telegram.changes, list(telegram.notes()))
+    proxy, managed = first(config.env, *_PROXIES), bool(telegram.managed_proxy())
+    models = endpoints(named, proxy, managed_proxy=managed)
+    return Wiring(config.home, telegram.bots, others, telegram.changes, [*telegram.notes()], models)
 
 
 class _Telegram:
@@ -101,11 +104,11 @@ class _Telegram:
 
     def _general_proxy(self, root: str) -> str:
         env = self._config.env
-        if managed := self._managed_proxy():
+        if managed := self.managed_proxy():
             return managed
         return "" if wiring.bypasses(env, wiring.host(root)) else first(env, *_PROXIES)
 
-    def _managed_proxy(self) -> str:
+    def managed_proxy(self) -> str:
         section = mapping(self._config.data, "proxy")
         url = self._config.expand(section.get("proxyUrl"))
         url = url or first(self._config.env, "OPENCLAW_PROXY_URL")
@@ -142,7 +145,7 @@ class _Telegram:
             if first(os.environ, "no_proxy", "NO_PROXY"):
                 yield "A NO_PROXY in OpenClaw's environment wins over .env: list 127.0.0.1 in it."
             yield "OpenClaw reads NO_PROXY only as it starts, so restart it after a change."
-        if self._managed_proxy():
+        if self.managed_proxy():
             yield "OpenClaw has a managed proxy, which must let calls to 127.0.0.1 go direct."
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import os
 import stat
 import tempfile
@@ -14,6 +15,12 @@ from midwatch.homes.documents import Document, Unsafe
 
 def digest(raw: bytes) -> str:
     return hashlib.sha256(raw).hexdigest()
+
+
+def quoted(value: str) -> str:
+    """As a text in one of our own configs."""
+    printable = "".join(char if char.isprintable() else "\ufffd" for char in value)
+    return json.dumps(printable.replace("${", "$${"), ensure_ascii=False)
 
 
 def check_writable(path: Path) -> None:

@@ -16,6 +16,7 @@ from midwatch.core.secrets import excerpt, recordable
 from midwatch.core.states import MESSAGE_STATES
 from midwatch.core.types import Message
 from midwatch.server.attach.gateway import Relay
+from midwatch.server.attach.meter import Metered
 from midwatch.server.client import Client
 from midwatch.server.place import locate
 
@@ -28,7 +29,7 @@ _GET_ME_WITHIN_S = 30
 
 
 class Step(Struct, frozen=True):
-    name: Literal["token", "polling", "round-trip"]
+    name: Literal["token", "meter", "polling", "round-trip"]
     channel: str
     result: Result
     detail: str
@@ -94,6 +95,21 @@ class Proof:
             raise ApiError(me.description, status=me.error_code)
         return me.result
 
+    async def meter(self, metered: Metered) -> Step:
+        """Asks for the list of models, with no key: that is free, and a refusal is an answer."""
+        if not self.gateway_running:
+            return Step("meter", metered.name, "unknown", "its model: the gateway is not running")
+        try:
+            async with aiohttp.request(
+                "GET",
+                f"{metered.url}/models",
+                timeout=http.timeout(_GET_ME_WITHIN_S),
+                allow_redirects=False,
+            ) as reply:
+                return Step("meter", metered.name, *_passed_through(reply))
+        except http.FAILURES as error:
+            return Step("meter", metered.name, "unknown", f"no answer came: {describe(error)}")
+
     async def polling(self, channel: str, within_s: float) -> Step:
         async def look() -> Step:
             try:
@@ -142,6 +158,16 @@ class Proof:
         while not done(found := await look()) and self._clock.monotonic() < deadline:
             await self._clock.sleep(_LOOK_EVERY_S)
         return found
+
+
+def _passed_through(reply: aiohttp.ClientResponse) -> tuple[Result, str]:
+    # The meter marks in this way whatever comes from an upstream.
+    if reply.headers.get("Content-Security-Policy") == "sandbox":
+        detail = f"a request with no key passed through, and the provider said HTTP {reply.status}"
+        return "proved" if reply.status < 500 and reply.status != 407 else "unknown", detail
+    if reply.status in (502, 504):
+        return "unknown", f"the gateway cannot reach the provider (HTTP {reply.status})"
+    return "failed", f"the running gateway does not meter it (HTTP {reply.status}). Restart it"
 
 
 def _judged(polls: _Polls | None) -> tuple[Result, str]:

@@ -12,7 +12,7 @@ from midwatch.core.types import Message
 from midwatch.homes.documents import Unsafe
 from midwatch.server import attach
 from midwatch.server import config as configs
-from midwatch.server.attach import Agent, edits, gateway, record
+from midwatch.server.attach import Agent, addresses, edits, record
 from midwatch.server.place import Place, locate
 
 
@@ -60,12 +60,13 @@ def undo(config: Path, agent: Agent, home: Path | None) -> Undone:
 def _points_at(config: Path, agent: Agent, home: Path | None) -> bool:
     listen = configs.outline(config).listen
     try:
-        bots = attach.read(agent, home).bots
+        wiring = attach.read(agent, home)
     except ConfigError:  # its token is not in this shell, or it has no bot any more
         if record.load(config):
             return False
         raise
-    return any(listen and gateway.local_port(bot.root) == listen.port for bot in bots)
+    urls = [*(bot.root for bot in wiring.bots), *(each.url for each in wiring.models)]
+    return any(listen and addresses.local_port(url) == listen.port for url in urls)
 
 
 async def _open_messages(place: Place) -> list[Message]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from midwatch.core.clock import spoken
 from midwatch.homes import processes
 from midwatch.homes.openclaw import gateway
-from midwatch.homes.openclaw.tables import UnknownLayout
+from midwatch.homes.tables import UnknownLayout
 from midwatch.witness.results import Doubt, Finding
 from midwatch.witness.sources import liveness
 from midwatch.witness.sources.openclaw.shared import Shared

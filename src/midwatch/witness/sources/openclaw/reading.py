@@ -9,8 +9,8 @@ import apsw
 from midwatch.homes.openclaw import sessions, stores, transcripts
 from midwatch.homes.openclaw.events import Event
 from midwatch.homes.openclaw.sessions import Session
-from midwatch.homes.openclaw.tables import UnknownLayout
 from midwatch.homes.openclaw.transcripts import Place
+from midwatch.homes.tables import UnknownLayout
 from midwatch.witness.results import Doubt
 from midwatch.witness.sources.openclaw import losses, telegram
 from midwatch.witness.sources.openclaw.ledger import Ledger

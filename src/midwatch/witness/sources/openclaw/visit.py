@@ -10,7 +10,7 @@ import apsw
 
 from midwatch.homes import sqlite
 from midwatch.homes.openclaw import SHARED_STORE
-from midwatch.homes.openclaw.tables import UnknownLayout
+from midwatch.homes.tables import UnknownLayout
 from midwatch.witness.results import Result
 from midwatch.witness.sources import parts, storage
 from midwatch.witness.sources.openclaw.memory import Memory
