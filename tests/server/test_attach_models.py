@@ -56,7 +56,7 @@ def values(report):
     ],
 )
 async def test_hermes_is_metered_once_and_put_back(machine, model, more, key, upstream, path):
-    config = hermes(machine, model, "HOST=example.org\n", **more)
+    config = hermes(machine, model, "HOST=example.org\nK=hunter2\n", **more)
     original = config.read_bytes()
     first = (await machine.init("hermes", "--apply", "--json")).json
     assert values(first)[key] == f"{machine.relay}/models/{path}"
@@ -78,6 +78,7 @@ async def test_hermes_is_metered_once_and_put_back(machine, model, more, key, up
         (CUSTOM | {"base_url": "https://me:hunter2@example.org"}, "", {}, "not a plain"),
         (CUSTOM | {"base_url": "http://[oops/v1"}, "", {}, "not a plain"),
         (CUSTOM | {"api_key": ""}, "", {}, "by the host's name"),
+        (CUSTOM | {"api_key": "dummy"}, "", {}, "by the host's name"),
         (CUSTOM, f"CUSTOM_BASE_URL={OWN}\n", {}, "CUSTOM_BASE_URL"),
         (CUSTOM, "", {"custom_providers": [{"base_url": OWN, "key_env": "K"}]}, "more keys"),
         (CUSTOM | {"base_url": "http://127.0.0.1:8790/models/x/v1"}, "", {}, "of a gateway"),

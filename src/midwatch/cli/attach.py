@@ -140,7 +140,7 @@ class _Attaching:
         report.metered, report.unmetered = plan.metered, plan.unmetered
         report.gateway_lines = plan.lacking.strip().splitlines()
         names = ", ".join(dict.fromkeys(each.name for each in plan.metered))
-        say(f"  Model calls metered, likewise:       {names or 'none'}")
+        say(f"  Metered, once it calls the meter:    {names or 'none'}")
         for name, why in plan.unmetered.items():
             say(f"  Model calls by {name} are NOT METERED, and no budget holds them: {why}.")
         if plan.unmetered:

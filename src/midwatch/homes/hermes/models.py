@@ -28,6 +28,10 @@ _BUILT_IN = {
     "auto": "Hermes picks a provider by the keys that it finds",
 }
 _OTHERWISE = "Hermes has its own rules for this provider's address, login and API"
+# Hermes passes over these, and a ${NAME} that is left may be anything.
+_PLACEHOLDER = re.compile(
+    r"(?i).{0,3}|changeme|your.api.key(_here)?|placeholder|example|dummy|null|none|.*\$\{.*"
+)
 _SAVED_WITH_THE_MODEL = {"name", "base_url", "api_key", "model", "api_mode"}
 
 
@@ -105,13 +109,17 @@ class _Model:
             return "" if is_usual and self._value("model", "provider") else _OTHERWISE
         if models.is_under(url, _KNOWN_HOSTS):
             return models.BY_HOST.format(agent="Hermes", host=host(url))
-        own = self._value(*key[:-1], "api_key") or self._value(*key[:-1], "key_env")
-        if not own and not re.fullmatch(r"[^.]*|[\d.]+", host(url)):
+        if not self._has_own_key(key[:-1]) and not re.fullmatch(r"[^.]*|[\d.]+", host(url)):
             setting = ".".join((*key[:-1], "api_key"))
-            return f"without {setting}, Hermes looks for a key by the host's name"
+            return f"with no real key in {setting}, Hermes looks for one by the host's name"
         if key[0] == "model" and self._has_more_by_address(url):
             return "Hermes finds more keys or settings by that address, in its list of providers"
         return ""
+
+    def _has_own_key(self, block: Key) -> bool:
+        variable = self._value(*block, "key_env") if block[0] == "providers" else ""
+        key = first(self._env, variable) or self._value(*block, "api_key")
+        return not _PLACEHOLDER.fullmatch(key)
 
     def _has_more_by_address(self, url: str) -> bool:
         data = self._config.data

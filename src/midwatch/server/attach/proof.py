@@ -98,7 +98,7 @@ class Proof:
     async def meter(self, metered: Metered) -> Step:
         """Asks for the list of models, with no key: that is free, and a refusal is an answer."""
         if not self.gateway_running:
-            return Step("meter", metered.name, "unknown", "its model: the gateway is not running")
+            return Step("meter", metered.name, "unknown", "the meter: the gateway is not running")
         try:
             async with aiohttp.request(
                 "GET",
