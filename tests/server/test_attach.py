@@ -94,7 +94,7 @@ async def test_undo_fails_while_a_line_that_is_not_ours_names_the_relay(machine)
     await machine.init("hermes", "--apply")
     config.write_text(config.read_text().replace("127.0.0.1", "localhost"))
     result = await machine.init("hermes", "--undo")
-    assert (result.code, "still names the relay" in result.out) == (1, True)
+    assert (result.code, "still names the gateway" in result.out) == (1, True)
 
 
 async def test_hermes_is_changed_in_the_block_that_wins_and_in_its_active_profile(machine):
