@@ -17,9 +17,10 @@ settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("MIDWATCH_TEST_NO_SKIPS"):
+    could_be_installed = not item.get_closest_marker("public_data")
+    if report.skipped and could_be_installed and os.environ.get("MIDWATCH_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped, where none may be: {report.longrepr}"
     return report
 

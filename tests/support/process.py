@@ -111,8 +111,8 @@ class GatewayProcess:
         async with aiohttp.request(method, self.url + path, headers=headers, **options) as response:
             return response.status, await response.json()
 
-    async def submit(self, text, conversation="c"):
-        body = {"conversation": conversation, "text": text}
+    async def submit(self, text, conversation="c", **more):
+        body = {"conversation": conversation, "text": text} | more
         status, accepted = await self.call("POST", "/v1/messages", json=body)
         assert status == 202
         return accepted["id"]

@@ -1,67 +1,63 @@
 """The `midwatch` command. It parses, calls and renders; heavy imports wait until needed."""
 
 import os
+import pkgutil
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
-from midwatch.cli import (
-    approvals,
-    backup,
-    chat,
-    check,
-    cost,
-    decisions,
-    doctor,
-    drill,
-    export,
-    halt,
-    init,
-    journal,
-    messages,
-    policy,
-    roles,
-    running,
-    scratch,
-    service,
-    status,
-    upgrade,
-    witness,
-)
 from midwatch.cli.output import print_json
 from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import harmless
 from midwatch.core.secrets import redact
 
-app = App(
-    name="midwatch",
-    help="Nothing an always-on AI agent does fails silently.",
-    help_epilogue="Exit codes: 0 fine, 1 found a failure, 2 bad usage or config, 3 could not tell.",
-    result_action="return_value",
-    suppress_keyboard_interrupt=False,
-)
-for command in (check.check, init.init, running.up, running.gateway, chat.chat, status.status):
-    app.command(command)
-app.command(messages.app)
-app.command(journal.app)
-app.command(cost.cost)
-for command in (decisions.why, decisions.replay, decisions.resolve, halt.halt, halt.resume):
-    app.command(command)
-app.command(approvals.app)
-app.command(policy.app)
-app.command(policy.audit)
-app.command(witness.app)
-app.command(drill.app)
-app.command(scratch.app)
-app.command(backup.app)
-app.command(backup.restore)
-app.command(doctor.doctor)
-app.command(export.export)
-app.command(upgrade.upgrade)
-app.command(upgrade.rollback)
-app.command(roles.roles)
-app.command(service.service)
+_COMMANDS = {
+    "check": "check:check",
+    "init": "init:init",
+    "up": "running:up",
+    "gateway": "running:gateway",
+    "chat": "chat:chat",
+    "status": "status:status",
+    "messages": "messages:app",
+    "journal": "journal:app",
+    "cost": "cost:cost",
+    "why": "decisions:why",
+    "replay": "decisions:replay",
+    "resolve": "decisions:resolve",
+    "halt": "halt:halt",
+    "resume": "halt:resume",
+    "approvals": "approvals:app",
+    "policy": "policy:app",
+    "audit": "policy:audit",
+    "witness": "witness:app",
+    "drill": "drill:app",
+    "scratch": "scratch:app",
+    "backup": "backup:app",
+    "restore": "backup:restore",
+    "doctor": "doctor:doctor",
+    "export": "export:export",
+    "upgrade": "upgrade:upgrade",
+    "rollback": "upgrade:rollback",
+    "roles": "roles:roles",
+    "service": "service:service",
+}
+
+
+def application(words: Sequence[str]) -> App:
+    """With only the command that `words` name, if they name one: each takes time to load."""
+    app = App(
+        name="midwatch",
+        help="Nothing an always-on AI agent does fails silently.",
+        help_epilogue="Exit codes: 0 fine, 1 found a failure, 2 bad usage or config, "
+        "3 could not tell.",
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for name in _COMMANDS.keys() & words[:1] or _COMMANDS:
+        app.command(pkgutil.resolve_name(f"midwatch.cli.{_COMMANDS[name]}"))
+    return app
 
 
 def main() -> NoReturn:
@@ -69,7 +65,7 @@ def main() -> NoReturn:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
     try:
-        code = app(exit_on_error=False) or 0
+        code = application(sys.argv[1:])(exit_on_error=False) or 0
         sys.stdout.flush()
     except CycloptsError as error:  # already shown
         code = 2

@@ -54,7 +54,10 @@ def _next_line() -> str | None:
 
 
 def _ask(client: "Client", conversation: str, text: str) -> bool:
-    body, key = {"conversation": conversation, "text": text}, secrets.token_hex(12)
+    body, key = (
+        {"conversation": conversation, "text": text, "sender": "terminal"},
+        secrets.token_hex(12),
+    )
     accepted = _call(client, "POST", "/v1/messages", dict[str, str], body, {"Idempotency-Key": key})
     told = 0
     while True:

@@ -51,6 +51,7 @@ def _decide(policy: Policy, case: Case, now: int) -> rules.Ruling:
         args=_values(case.args),
         now=round(case.now.timestamp() * 1000) if case.now else now,
         text=case.text,
+        together=case.together,
         user_text=case.user_text,
         context=_values(case.context),
     )

@@ -105,6 +105,7 @@ class Case(Settings, frozen=True, kw_only=True):
     tool: Text
     args: Table | None = None
     text: str | None = None
+    together: int = 1
     user_text: str | None = None
     context: Table | None = None
     history: tuple[Table, ...] = ()

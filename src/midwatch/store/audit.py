@@ -8,6 +8,7 @@ from msgspec import Struct
 from midwatch.core.states import MESSAGE_STATES
 from midwatch.store import claims, journal
 from midwatch.store.database import Connection, queries
+from midwatch.store.gate import decisions
 from midwatch.store.journal import Chain, Entry, digest
 
 _PAGE = 500
@@ -68,7 +69,11 @@ def _verify_chain(db: Connection, chain: Chain, report: Report) -> None:
                 position = (chain.floor_seq, chain.floor_hash)
             page = journal.entries_after(db, chain.node, position[0], _PAGE)
             faults, position = follow(position, page)
-            report.faults += faults or [*_vanished(db, page), *claims.faults(db, page)]
+            report.faults += faults or [
+                *_vanished(db, page),
+                *claims.faults(db, page),
+                *decisions.faults(db, page),
+            ]
         report.entries += len(page)
         for entry in page:
             if entry.event == "journal.pruned" and not faults:

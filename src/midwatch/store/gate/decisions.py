@@ -1,7 +1,9 @@
 """Decisions, each kept with all that it rests on and the text of its policy."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, get_args
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -10,12 +12,13 @@ from midwatch.core.work import Origin
 from midwatch.store.accept import id_prefix
 from midwatch.store.database import Connection
 from midwatch.store.gate.effects import HISTORY_S
-from midwatch.store.journal import digest
+from midwatch.store.journal import Entry, digest
 from midwatch.store.tx import Tx
 
 Verdict = Literal["allow", "deny", "hold", "repeat"]
 
 _BATCH = 200
+_EVENTS = {f"gate.{verdict}" for verdict in get_args(Verdict)}
 
 
 class Decision(Struct):
@@ -83,6 +86,19 @@ def record(tx: Tx, decision: Decision, policy_text: str, **detail: object) -> No
         content=decision.content,
         **{name: value for name, value in detail.items() if value},
     )
+
+
+def faults(db: Connection, entries: Sequence[Entry]) -> Iterator[str]:
+    """Compare the decisions that these entries record with those that are stored. Their retention
+    may be the shorter, so one that is gone must be older than a recorded pruning."""
+    for entry in (each for each in entries if each.event in _EVENTS):
+        detail = msgspec.json.decode(entry.detail)
+        name = detail["decision"]
+        if found := find(db, "decisions_by_id", id=name):
+            if found[0].content != detail["content"]:
+                yield f"decision {name} has been altered"
+        elif not db.run("gate_pruned", node=entry.node, after=entry.seq):
+            yield f"decision {name} is gone, with no record of its removal"
 
 
 def prune(tx: Tx, cutoff: int) -> bool:

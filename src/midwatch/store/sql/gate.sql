@@ -155,6 +155,10 @@ ON CONFLICT (conversation) DO NOTHING;
 -- name: lift_halt
 DELETE FROM halts WHERE conversation = :conversation;
 
+-- name: gate_pruned
+SELECT 1 FROM journal
+WHERE node = :node AND seq > :after AND event IN ('gate.pruned', 'store.repaired') LIMIT 1;
+
 -- name: prunable_decisions
 SELECT d.seq, d.id FROM decisions d WHERE d.id < :id_before AND NOT EXISTS (
     SELECT 1 FROM effects e WHERE e.seq = d.seq AND e.state = 'unknown'
