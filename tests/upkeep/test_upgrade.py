@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from midwatch.cli import app
+from midwatch.cli import application
 from midwatch.core.errors import Conflict, InvalidInput, NotFound
 from midwatch.upkeep import owners
 from midwatch.upkeep.snapshots import tree
@@ -56,7 +56,7 @@ def home(tmp_path):
 @pytest.fixture
 def cli(capfd):
     def call(*words):
-        code = app([*map(str, words), "--json"], exit_on_error=False)
+        code = application(words)([*map(str, words), "--json"], exit_on_error=False)
         return code, SimpleNamespace(**json.loads(capfd.readouterr().out))
 
     return call
@@ -149,7 +149,10 @@ def test_case_37_a_doctor_that_reverts_the_config_is_stopped_and_shown(home, cap
     mine = {"retiredKey": 1, "model": "recent-edit", "lang": "en", "token": "${BOT_TOKEN}"}
     (config := home / "config.json").write_text(json.dumps(mine))
     (home / "config.json.bak").write_text('{"model": "old", "lang": "en", "token": "letmein"}')
-    assert app(["upgrade", str(home), "--run", "cp config.json.bak config.json"]) == 1
+    assert (
+        application(["upgrade"])(["upgrade", str(home), "--run", "cp config.json.bak config.json"])
+        == 1
+    )
     said = "".join(capfd.readouterr())
     assert json.loads(config.read_text()) == mine and "letmein" not in said
     assert "LOST: config.json:model: has another value" in said
@@ -230,7 +233,12 @@ def test_at_a_terminal_it_shows_the_difference_and_asks_once(home, monkeypatch, 
     with keys, screen, monkeypatch.context() as patch:
         patch.setattr(sys, "stdin", keys)
         patch.setattr(sys, "stdout", screen)
-        assert app(["upgrade", str(home), "--run", "rm plan.md", "--verify", "true"]) == code
+        assert (
+            application(["upgrade"])(
+                ["upgrade", str(home), "--run", "rm plan.md", "--verify", "true"]
+            )
+            == code
+        )
     said = b""
     while b"[y/N]" not in said:
         said += os.read(ours, 9_999)
