@@ -158,11 +158,15 @@ async def test_posts_do_not_hide_that_every_turn_fails(rig):
 async def test_a_writer_that_hangs_outside_a_transaction_is_shown_and_logged(
     real_rig, monkeypatch, caplog
 ):
-    monkeypatch.setattr("midwatch.gateway.health._WRITE_WITHIN_S", 0)
     logged, release = asyncio.Event(), threading.Event()
+
+    def hang():
+        monkeypatch.setattr("midwatch.gateway.health._WRITE_WITHIN_S", 0)
+        release.wait()
+
     caplog.handler.addFilter(lambda r: "store-stalled" in r.getMessage() and logged.set())
     await real_rig.start("")
-    monkeypatch.setattr(real_rig.store, "_save_marker", release.wait)
+    monkeypatch.setattr(real_rig.store, "_save_marker", hang)
     try:
         await logged.wait()
         assert await ready(real_rig) == ["store-stalled"]

@@ -49,8 +49,8 @@ async def test_a_store_of_format_1_gains_claims(url, tmp_path, clock):
     await site.open()
     message = await site.accept()
     await site.close()
-    for step in migrations.steps()[1:]:
-        for table in re.findall(r"CREATE TABLE (\w+)", step.read_text()):
+    for step in reversed(migrations.steps()[1:]):
+        for table in reversed(re.findall(r"CREATE TABLE (\w+)", step.read_text())):
             site.tamper(f"DROP TABLE {table}")
     site.tamper("UPDATE facts SET value = '1' WHERE name = 'format'")
     await site.open()
