@@ -8,6 +8,7 @@ import traceback
 from contextlib import closing
 
 import apsw
+import pytest
 
 ODD_NAMES = (
     "with space",
@@ -18,6 +19,15 @@ ODD_NAMES = (
     "n" * 255,
 )
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod")
+
+
+def mostly_slow(values, quick=1):
+    """For `parametrize`: all but the first few are left to `make test-slow`."""
+    values = list(values)
+    return values[:quick] + [pytest.param(each, marks=pytest.mark.slow) for each in values[quick:]]
+
+
+some_steps_or_all = pytest.mark.parametrize("stride", mostly_slow([7, 1]))
 
 
 def picture(folder):
@@ -58,17 +68,17 @@ def damage(path):
         file.write(b"\xa5" * 4_096)
 
 
-def killed_at_each_step(prepare, work):
+def killed_at_each_step(prepare, work, stride=1):
     """Yields what `prepare()` gave, after `work` on it has died just before its first change to
-    the disk; then its second; and so on, until it gets through."""
-    for step in itertools.count():
+    the disk; then its second; and so on, until it gets through. A `stride` passes some over."""
+    for step in itertools.count(0, stride):
         prepared = prepare()
         if (child := os.fork()) == 0:
             _die_at(step, work, prepared)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert code in (0, 9), "the work failed by itself"
         if code == 0:
-            assert step > 3
+            assert step > max(3, stride)
             return
         yield prepared
 

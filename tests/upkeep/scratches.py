@@ -26,8 +26,12 @@ DAY = 24 * HOUR
 
 
 def run(*words):
+    return midwatch("scratch", *words)
+
+
+def midwatch(*words):
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
-    argv = ["midwatch", "scratch", *map(os.fspath, words)]
+    argv = ["midwatch", *map(os.fspath, words)]
     with (
         patch.multiple(sys, argv=argv, stderr=err),
         redirect_stdout(out),

@@ -5,8 +5,10 @@ import shutil
 import stat
 import subprocess
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
+import apsw
 import pytest
 
 from midwatch.core.errors import Conflict, NotFound
@@ -16,7 +18,7 @@ from midwatch.upkeep.snapshots.manifest import BadSnapshot
 from midwatch.upkeep.snapshots.restore import interrupted, restore
 from midwatch.upkeep.snapshots.take import back_up, read_back
 from midwatch.upkeep.snapshots.vault import Vault
-from tests.support.process import midwatch
+from tests.support.process import COMMAND
 from tests.upkeep.folders import (
     ODD_NAMES,
     contents,
@@ -25,7 +27,9 @@ from tests.upkeep.folders import (
     killed_at_each_step,
     picture,
     rows,
+    some_steps_or_all,
 )
+from tests.upkeep.scratches import midwatch
 
 WRITER = """
 import apsw, sys
@@ -153,6 +157,7 @@ def test_an_incomplete_snapshot_is_an_error_and_evicts_nothing(home, vault, monk
         return reading(file)
 
     def miswritten(place, paths):
+        (place / "files/new").chmod(0o600)
         (place / "files/new").write_text("old")
         sync_all(place, paths)
 
@@ -190,7 +195,8 @@ def test_the_last_snapshot_before_a_loss_outlives_the_empty_ones(home, vault):
 
 def test_a_copy_that_has_rotted_is_found_never_shared_and_never_restored(home, vault):
     first = backup(vault)
-    (vault.files(first) / "notes/plan.md").write_text("the plam")
+    (copy := vault.files(first) / "notes/plan.md").chmod(0o600)
+    copy.write_text("the plam")
     second = backup(vault)
     assert len(read_back(vault, first)) == 1 and read_back(vault, second) == []
     (home / "notes/plan.md").write_text("newer")
@@ -212,6 +218,71 @@ def test_what_was_left_out_is_left_alone(home, vault):
     assert contents(home) == before and snapshot.files == 2
 
 
+@pytest.mark.parametrize(("pattern", "expected"), [("*-wal", 50), ("*.db", 60)])
+def test_a_wal_is_never_parted_from_its_database(home, vault, pattern, expected):
+    def crash_after(statement):
+        with closing(database(home / "data.db", 0)) as db:
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            db.execute(statement)
+
+    crash_after("CREATE TABLE other (x)")
+    snapshot = backup(vault, exclude=[pattern])
+    database(home / "data.db", 10).close()
+    crash_after("INSERT INTO other VALUES (1)")
+    restore(vault, snapshot)
+    assert rows(home / "data.db") == expected
+
+
+def test_a_pattern_that_is_not_utf8_still_holds_at_the_restore(home, vault):
+    (home / ODD_NAMES[2]).write_text("left out")
+    restore(vault, backup(vault, exclude=[ODD_NAMES[2]]))
+    assert (home / ODD_NAMES[2]).exists()
+
+
+def test_another_programs_gateway_lock_does_not_cost_it_its_turns(home, vault):
+    (home / "gateway.lock").touch()
+    (home / "notes").rename(home / "turns")
+    assert "turns/plan.md" in vault.entries(backup(vault))
+
+
+def test_backups_of_an_emptied_folder_do_not_evict_the_last_full_one(home, vault):
+    (home / "data.db").unlink()
+    full = backup(vault, keep=1)
+    shutil.rmtree(home / "notes")
+    assert "is empty" in backup(vault, keep=1).shrunk[0]
+    empty = backup(vault, keep=1)
+    assert vault.snapshots() == [full, empty]
+
+
+def test_what_is_in_the_way_never_stops_a_restore_halfway(home, vault):
+    snapshot, before = backup(vault, exclude=["*.log"]), contents(home)
+    shutil.rmtree(home / "notes")
+    os.mkfifo(home / "notes")
+    (home / "data.db").unlink()
+    (home / "data.db").mkdir()
+    (log := home / "data.db/a.log").write_text("in no snapshot")
+    with pytest.raises(Conflict, match=r"a\.log is in the way"):
+        restore(vault, snapshot)
+    assert not vault.unfinished()
+    log.unlink()
+    restore(vault, snapshot)
+    assert contents(home) == before
+
+
+def test_an_agent_cannot_restore_a_database_from_under_itself(home, vault):
+    backup(vault)
+    with closing(database(home / "data.db", 1)):
+        done = subprocess.run([*COMMAND, "restore", home], capture_output=True, text=True)
+    assert done.returncode == 2 and f"pid {os.getpid()}" in done.stderr
+
+
+@pytest.mark.parametrize("words", [["restore", ""], ["backup", ".", "--to", ""], ["doctor", ""]])
+def test_an_empty_path_is_not_the_working_directory(home, vault, monkeypatch, words):
+    monkeypatch.chdir(home)
+    only = backup(vault)
+    assert midwatch(*words).code == 2 and vault.snapshots() == [only]
+
+
 def test_a_lost_folder_comes_back_from_another_place_and_two_are_not_mixed(home, tmp_path):
     before = picture(home)
     snapshot = backup(far := Vault(home, tmp_path / "disk"))
@@ -224,20 +295,24 @@ def test_a_lost_folder_comes_back_from_another_place_and_two_are_not_mixed(home,
         backup(Vault(tmp_path / "mistyped"))
 
 
-def test_a_kill_at_any_step_of_a_backup_leaves_a_good_one(home, tmp_path):
+@some_steps_or_all
+def test_a_kill_at_any_step_of_a_backup_leaves_a_good_one(home, tmp_path, stride):
     places = (tmp_path / str(number) for number in itertools.count())
 
     def prepare():
         backup(vault := Vault(home, next(places)))
         return vault
 
-    for vault in killed_at_each_step(prepare, lambda v: backup(Vault(home, v.path), keep=1)):
+    for vault in killed_at_each_step(
+        prepare, lambda v: backup(Vault(home, v.path), keep=1), stride
+    ):
         assert vault.good() and not any(read_back(vault, each) for each in vault.snapshots())
         backup(vault, keep=1)
         assert len(list(vault.path.glob("0*"))) == 1
 
 
-def test_a_kill_at_any_step_of_a_restore_loses_no_byte(home, tmp_path, monkeypatch):
+@some_steps_or_all
+def test_a_kill_at_any_step_of_a_restore_loses_no_byte(home, tmp_path, monkeypatch, stride):
     monkeypatch.setattr(owners, "_writers", lambda folder: ())
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     places, old = (tmp_path / str(number) for number in itertools.count()), contents(home)
@@ -253,7 +328,7 @@ def test_a_kill_at_any_step_of_a_restore_loses_no_byte(home, tmp_path, monkeypat
     def work(prepared):
         restore(vault := Vault(prepared[0].folder), vault.find(None))
 
-    for vault, new in killed_at_each_step(prepare, work):
+    for vault, new in killed_at_each_step(prepare, work, stride):
         now = {
             name: each for name, each in contents(vault.folder).items() if tree.STAGING not in name
         }
@@ -267,16 +342,13 @@ def test_a_kill_at_any_step_of_a_restore_loses_no_byte(home, tmp_path, monkeypat
         assert contents(vault.folder) == new
 
 
-async def test_the_commands(home, tmp_path):
-    async def run(*args):
-        return await midwatch(*args, cwd=tmp_path)
-
+def test_the_commands(home):
     (home / ODD_NAMES[2]).symlink_to("/nowhere")
-    assert (await run("restore", home)).code == 2
-    assert "read back" in (await run("backup", home)).out
+    assert midwatch("restore", home).code == 2
+    assert "read back" in midwatch("backup", home).out
     damage(home / "data.db")
-    failed = await run("backup", home, "--json")
+    failed = midwatch("backup", home, "--json")
     assert failed.code == 1 and "bad\\xff" in failed.json["notes"][0]
-    assert "DAMAGED data.db" in (await run("backup", "list", home)).out
-    assert "What was there is now snapshot 0003" in (await run("restore", home)).out
-    assert (await run("backup", "verify", home)).code == 0 and rows(home / "data.db") == 50
+    assert "DAMAGED data.db" in midwatch("backup", "list", home).out
+    assert "What was there is now snapshot 0003" in midwatch("restore", home).out
+    assert midwatch("backup", "verify", home).code == 0 and rows(home / "data.db") == 50

@@ -29,7 +29,9 @@ from tests.upkeep.folders import (
     killed_at_each_step,
     picture,
     rows,
+    some_steps_or_all,
 )
+from tests.upkeep.scratches import Scratch
 
 SECRET = "sk-very-secret"
 
@@ -120,7 +122,8 @@ async def test_a_repair_saves_rows_touches_nothing_else_and_can_be_undone(home):
     assert picture(home) == before
 
 
-def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(tmp_path, monkeypatch):
+@some_steps_or_all
+def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(tmp_path, monkeypatch, stride):
     damage((model := hermes(tmp_path / "model")) / "state.db")
     before, numbers, halfway = contents(model), count(), 0
     monkeypatch.setattr(os, "fsync", lambda _: None)  # a kill does not lose the kernel's cache
@@ -128,7 +131,9 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(tmp_path, mo
     def prepare():
         return shutil.copytree(model, tmp_path / str(next(numbers)))
 
-    for vault in map(Vault, killed_at_each_step(prepare, lambda folder: repair(Vault(folder)))):
+    for vault in map(
+        Vault, killed_at_each_step(prepare, lambda folder: repair(Vault(folder)), stride)
+    ):
         file = vault.folder / "state.db"
         if not vault.snapshots():
             assert contents(vault.folder) == before
@@ -139,7 +144,18 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(tmp_path, mo
         assert after.verdict == "ok" and repaired.tables[0].saved == rows(file) == 52
         assert contents(vault.files(vault.find(repaired.snapshot))) == before
         assert contents(vault.folder).keys() == {".", "state.db", "auth.json", "config.yaml"}
-    assert halfway > 2
+    assert halfway > 2 or stride > 1
+
+
+def test_a_shields_copies_are_neither_repaired_nor_held_against_a_backup(home, run):
+    (scratch := Scratch(home / "cache/scratch")).write("notes")
+    database(scratch / "work.db", wal=False).close()
+    damage(scratch / "work.db")
+    scratch.ask("shield")
+    code, report = run(home, repair=True, yes=True)
+    assert code == 0 and len(report["repaired"]) == 1
+    scratch.ask("shield")  # which now holds the damaged one
+    assert run(home)[0] == 0 and not back_up(Vault(home), 7).damaged
 
 
 def test_a_restore_ends_a_repair_that_was_interrupted(home):

@@ -24,6 +24,7 @@ from midwatch.upkeep.snapshots.vault import Vault
 from tests.store.conftest import Site, answer, inbound
 from tests.support.clock import SimulatedClock
 from tests.support.rig import replies, telegram_table
+from tests.upkeep.folders import mostly_slow
 from tests.upkeep.test_doctor import other_processes  # noqa: F401
 from tests.witness.sources.gateway.conftest import home  # noqa: F401
 
@@ -97,7 +98,7 @@ async def answers(rig):
     assert "store.repaired" in await rig.events()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", mostly_slow(range(6), 2))
 async def test_a_gateway_answers_after_random_damage_and_no_loss_is_hidden(state, rig, seed):
     chance, had = random.Random(seed), set(ask(state, "SELECT id, text FROM messages"))
     hit = chance.sample([page for (page,) in ask(state, "SELECT pageno FROM dbstat")], seed * 2 + 1)
@@ -135,7 +136,9 @@ async def test_the_journal_goes_on_above_its_gap_and_no_entry_is_rewritten(state
     await answers(rig)
 
 
-@pytest.mark.parametrize("table", ["facts", "counters", "chains", "claims", "updates", "files"])
+@pytest.mark.parametrize(
+    "table", mostly_slow(["facts", "files", "counters", "chains", "claims", "updates"], 2)
+)
 async def test_a_gateway_answers_without_any_row_of_a_table(state, rig, table):
     spoil(state, table)
     stopped = {each.state for each in mended(state).stopped}

@@ -7,6 +7,7 @@ import pytest
 
 from midwatch.upkeep.doctor.salvage.pages import Unsalvageable
 from midwatch.upkeep.doctor.salvage.rebuild import salvage
+from tests.upkeep.folders import mostly_slow
 
 PAGE = 512
 RICH = """
@@ -189,7 +190,7 @@ def test_deleted_rows_stay_deleted(tmp_path, also):
         assert not dump(new)["t"] and counts["t"].lost is None and "had been deleted" in notes
 
 
-@pytest.mark.parametrize("length", [16, 40, 100, PAGE])
+@pytest.mark.parametrize("length", mostly_slow([PAGE, 16, 40, 100], 2))
 @pytest.mark.parametrize("lent", [False, True])
 def test_an_overwritten_start_loses_no_row(rich, length, lent):
     rows, (defined, pragmas) = dump(rich), definitions(rich)
@@ -304,7 +305,7 @@ def used(tmp_path_factory):
         return file.read_bytes(), dump(file), dict(db.execute(query))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", mostly_slow(range(10), 3))
 def test_random_damage_invents_nothing_costs_little_and_is_counted_truly(tmp_path, used, seed):
     (data, rows, held), chance = used, random.Random(seed)
     (file := tmp_path / "a.db").write_bytes(data)

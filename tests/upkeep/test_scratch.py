@@ -12,7 +12,7 @@ from midwatch.upkeep.scratch import activity, log, quarantine, sweep, system
 from midwatch.upkeep.scratch.names import unspelled
 from midwatch.upkeep.scratch.outcomes import Summary
 from midwatch.upkeep.scratch.restore import restore
-from tests.upkeep.folders import ODD_NAMES, killed_at_each_step, picture
+from tests.upkeep.folders import ODD_NAMES, killed_at_each_step, mostly_slow, picture
 from tests.upkeep.scratches import DAY, HOUR, Clocks, Scratch, adopted, age, entries, run
 
 
@@ -56,6 +56,7 @@ def test_only_the_folder_that_was_adopted_is_ever_swept(scratch, tmp_path):
         ("agent/midwatch.db", "agent", "a gateway's state"),
         ("agent/cron/executions.db", "agent/cron", "live state in a Hermes home"),
         (".a.midwatch-quarantine/1/x", ".a.midwatch-quarantine/1", "part of a quarantine"),
+        ("a.midwatch-backups/log.jsonl", "a.midwatch-backups", "a folder's backups"),
     ],
 )
 def test_a_precious_folder_is_refused(tmp_path, monkeypatch, file, folder, said):
@@ -64,6 +65,11 @@ def test_a_precious_folder_is_refused(tmp_path, monkeypatch, file, folder, said)
     before = top.picture()
     refused = run("adopt", top / folder, "--json")
     assert refused.code == 2 and said in refused.json["error"] and top.picture() == before
+
+
+def test_backups_that_lie_beside_an_entry_are_not_swept(scratch):
+    scratch.write("project.midwatch-backups/log.jsonl")
+    assert scratch.sweep()["project.midwatch-backups"][0] == "left"
 
 
 def test_an_adopted_folder_that_becomes_a_repository_is_no_longer_swept(scratch):
@@ -324,7 +330,7 @@ def restored(scratch):
     return scratch.picture()
 
 
-@pytest.mark.parametrize("swept_again", [False, True])
+@pytest.mark.parametrize("swept_again", mostly_slow([False, True]))
 def test_a_sweep_killed_at_any_step_loses_nothing(tmp_path, swept_again):
     states = set()
     for scratch, before in dying(tmp_path, lambda _: None):

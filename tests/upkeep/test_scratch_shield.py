@@ -12,7 +12,7 @@ from midwatch.server import backups
 from midwatch.upkeep.snapshots.restore import restore
 from midwatch.upkeep.snapshots.take import back_up
 from midwatch.upkeep.snapshots.vault import Vault
-from tests.upkeep.folders import ODD_NAMES, contents, killed_at_each_step
+from tests.upkeep.folders import ODD_NAMES, contents, killed_at_each_step, some_steps_or_all
 from tests.upkeep.scratches import DAY, Clocks, Scratch, adopted, entries, run, unshared
 from tests.upkeep.test_gateway_backups import start
 
@@ -119,7 +119,8 @@ def test_a_file_that_cannot_be_shielded_is_a_failure(scratch, monkeypatch):
 
 
 @pytest.mark.parametrize("words", [["shield"], ["restore", "report"]])
-def test_killed_at_any_step_it_loses_nothing(tmp_path, words):
+@some_steps_or_all
+def test_killed_at_any_step_it_loses_nothing(tmp_path, words, stride):
     numbers = itertools.count()
 
     def pruned():
@@ -131,7 +132,7 @@ def test_killed_at_any_step_it_loses_nothing(tmp_path, words):
         shutil.rmtree(scratch / "report")
         return scratch, before
 
-    for scratch, before in killed_at_each_step(pruned, lambda made: made[0].ask(*words)):
+    for scratch, before in killed_at_each_step(pruned, lambda made: made[0].ask(*words), stride):
         scratch.ask("shield")
         for name in scratch.names():
             shutil.rmtree(scratch / name)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
@@ -27,8 +28,10 @@ from tests.upkeep.folders import (
     damage,
     database,
     killed_at_each_step,
+    mostly_slow,
     picture,
     rows,
+    some_steps_or_all,
 )
 
 WRITERS = owners._writers
@@ -299,6 +302,20 @@ def test_no_state_is_inferred_from_a_file_being_there(home):
     assert (home / "plan.md").read_text() == "newer"
 
 
+def test_snapshots_are_not_mixed_with_those_of_another_folder_of_that_name(home, tmp_path):
+    back_up(Vault(home, tmp_path / "disk"), 7)
+    (twin := tmp_path / "other" / home.name).mkdir(parents=True)
+    with pytest.raises(Conflict, match="holds the backups of"):
+        forward.upgrade(Vault(twin, tmp_path / "disk"), Plan(run="true"), NOBODY)
+
+
+def test_a_caller_whose_database_was_rolled_back_is_told(home, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "parents", lambda self: [self])
+    with closing(database(home / "data.db")):
+        report = upgrade(home, "false")
+    assert report.outcome == "rolled-back" and "must open it again" in report.notes[0]
+
+
 def test_bad_usage_changes_nothing(home):
     before = picture(home)
     with pytest.raises(InvalidInput, match="--run"):
@@ -344,7 +361,7 @@ def test_a_command_that_outlives_us_is_ended_before_the_rollback(home, monkeypat
     assert picture(home) == before
 
 
-@pytest.mark.parametrize("name", ["INT", "TERM", "HUP"])
+@pytest.mark.parametrize("name", mostly_slow(["TERM", "INT", "HUP"]))
 def test_a_signal_to_end_rolls_back(home, cli, name):
     before, number = picture(home), getattr(signal, f"SIG{name}")
     usual = signal.signal(number, signal.default_int_handler if name == "INT" else signal.SIG_DFL)
@@ -385,14 +402,15 @@ def held(home):
     return [contents(vault.files(each)) for each in vault.snapshots()]
 
 
-def test_an_upgrade_killed_at_any_step_can_be_undone_or_finished(tiny):
+@some_steps_or_all
+def test_an_upgrade_killed_at_any_step_can_be_undone_or_finished(tiny, stride):
     def work(home):
         upgrade(home, "test -e plan-2 || mv plan plan-2", **STOP_AND_START)
 
     def is_stopped():
         return (tiny.parent / "calls").exists() and calls(tiny)[-1] == "stop"
 
-    for home in killed_at_each_step(saved(tiny, "untouched"), work):
+    for home in killed_at_each_step(saved(tiny, "untouched"), work, stride):
         assert contents(home) == OLD or OLD in held(home)
         if not Vault(home).unfinished():  # it had not begun, or had ended
             assert contents(home) in (OLD, NEW) and not is_stopped()
@@ -403,11 +421,12 @@ def test_an_upgrade_killed_at_any_step_can_be_undone_or_finished(tiny):
         assert contents(home) == NEW and not is_stopped() and not Vault(home).unfinished()
 
 
-def test_a_rollback_killed_at_any_step_loses_neither_state(tiny):
+@some_steps_or_all
+def test_a_rollback_killed_at_any_step_loses_neither_state(tiny, stride):
     upgrade(tiny, "mv plan plan-2", undo=": > ../undone", start=": > ../started")
     (tiny / "later").write_text("work")
     (tiny.parent / "started").unlink()
-    for home in killed_at_each_step(saved(tiny, "upgraded"), rollback):
+    for home in killed_at_each_step(saved(tiny, "upgraded"), rollback, stride):
         assert not rollback(home).faults and contents(home) == OLD
         assert NEW | {"later": b"work"} in held(home) and not Vault(home).unfinished()
         assert (home.parent / "undone").exists() and (home.parent / "started").exists()

@@ -228,6 +228,63 @@ def test_a_loss_is_found_and_named(losses, case):
     assert all(each.is_named_by([where]) for each in found)
 
 
+def after(tmp_path, old, new):
+    """What is lost when a folder of these files becomes one of those."""
+
+    def fill(files):
+        shutil.rmtree(tmp_path / "home", ignore_errors=True)
+        for name, text in files.items():
+            (file := tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+
+    fill(old)
+    snapshot = take(vault := Vault(tmp_path / "home"), "before-upgrade")
+    fill(new)
+    return [each.path for each in compare(vault, snapshot) if each.is_loss]
+
+
+def test_a_new_version_is_no_loss_however_it_is_written(tmp_path):
+    cases = {
+        "version.json": ('{"app": "1.0"}', '{"app": "2.0"}'),
+        "VERSION.md": ("one", "two"),
+        "release.txt": ("old", "new"),
+        "stamp": ("1", "2"),
+        "app.txt": ("app 1.0", "app 1.1"),
+        "app.conf": ("schema = 1\nname = x", "schema = 2\nname = x"),
+        "config.json": ('{"version": "1.0 beta"}', '{"version": "2.0 beta"}'),
+    }
+    old, new = ({name: texts[side] for name, texts in cases.items()} for side in (0, 1))
+    assert after(tmp_path, old | {"a/.keep": ""}, new | {"b/.keep": ""}) == []
+
+
+def test_neither_a_name_nor_a_new_version_hides_a_loss(tmp_path):
+    cases = {
+        "ids.json": ('{"version": 1, "jobs": [{"id": 2}]}', '{"version": 2, "jobs": []}'),
+        "config.json": ('{"version": 1, "retries": 3}', '{"version": 3}'),
+        "tasks.json": ('{"ann": {"status": "open"}}', "{}"),
+        "bin/jobs.json": ('["a", "b"]', '["a"]'),
+        "requirements.md": ("must\nshould", "must"),
+        "backup-codes.txt": ("first\nsecond", "first"),
+        "final_version.txt": ("chapter\n" * 99, "chapter\n"),
+        "travel-journal": ("day one\nday two", "day one"),
+        "tool.py": ("print()", "\n"),
+        "total": ("4711", "error"),
+    }
+    old, new = ({name: texts[side] for name, texts in cases.items()} for side in (0, 1))
+    gone = {"number": "77", "report1.py": "mine", ".onboarded": ""}
+    same, fresh = {"travel": "plans"}, {"other": "88", "report2.py": "theirs"}
+    assert after(tmp_path, old | gone | same, new | fresh | same) == sorted(cases | gone)
+
+
+def test_a_new_schema_number_does_not_vouch_for_a_lost_row(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    file = str(home / "a.db")
+    sql("CREATE TABLE t AS SELECT 2 AS id; CREATE TABLE meta AS SELECT 1 AS version", file)
+    snapshot = take(vault := Vault(home), "before-upgrade")
+    sql("DELETE FROM t; UPDATE meta SET version = 2", file)
+    assert [each.where for each in compare(vault, snapshot) if each.is_loss] == ["a.db:t"]
+
+
 def test_a_running_agent_may_update_its_records_but_not_drop_them(losses):
     sql("UPDATE messages SET body = 'edited' WHERE id = 3; INSERT INTO messages VALUES (99, 1, 2)")
     assert losses() and not losses(live=True)

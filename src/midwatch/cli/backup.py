@@ -1,9 +1,10 @@
 """`backup` and `restore`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App, Parameter, Token, validators
 
 from midwatch.cli.output import Json, local_time, print_json, print_table, say
 from midwatch.cli.progress import progress_bar
@@ -17,10 +18,16 @@ if TYPE_CHECKING:
 
 app = App(name="backup", help="Take a snapshot of a folder, even while its agent runs.")
 
-Folder = Annotated[Path, Parameter(help="Any folder, or a gateway's config.")]
-From = Annotated[
-    Path | None, Parameter(name="--from", help="Where its backups are, if not beside it.")
-]
+
+def _path(type_: object, tokens: Sequence[Token]) -> Path:
+    if not tokens[0].value:  # an unset shell variable must not come to mean the working directory
+        raise ValueError("the path is empty")
+    return Path(tokens[0].value)
+
+
+Place = Annotated[Path | None, Parameter(converter=_path)]
+Folder = Annotated[Path, Parameter(converter=_path, help="Any folder, or a gateway's config.")]
+From = Annotated[Place, Parameter(name="--from", help="Where its backups are, if not beside it.")]
 _MOST_LISTED = 20
 
 
@@ -36,7 +43,7 @@ def backup(
     folder: Folder,
     /,
     *,
-    to: Path | None = None,
+    to: Place = None,
     keep: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 7,
     exclude: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     json: Json = False,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from midwatch.cli.backup import Folder, From, render_restored, vault_of
+from midwatch.cli.backup import Folder, From, Place, render_restored, vault_of
 from midwatch.cli.output import Json, print_json, say
 from midwatch.cli.progress import progress_bar
 from midwatch.core.logs import harmless
@@ -37,12 +37,12 @@ def upgrade(
     verify: str | None = None,
     stop: str | None = None,
     start: str | None = None,
-    program: Path | None = None,
+    program: Place = None,
     undo: str | None = None,
     witness: Path | None = None,
     accept: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
     resume: Annotated[bool, Parameter(negative=())] = False,
-    to: Path | None = None,
+    to: Place = None,
     json: Json = False,
 ) -> int:
     """Run an upgrade or a repair on a folder, and roll it back if it fails or loses anything.

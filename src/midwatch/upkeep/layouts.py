@@ -70,7 +70,10 @@ def passing_files(folder: Path) -> Iterator[str]:
     yield f"/*{QUARANTINE}/mirror"
     for home in homes_in(folder):
         inner = home.path.relative_to(folder).parts
-        for pattern in _LAYOUTS[home.kind].passing:
+        # Any program may have a gateway.lock, and a folder of turns that is its history.
+        has_store = home.stores() or (home.path / "store.json").exists()
+        is_sure = home.kind != "midwatch" or has_store
+        for pattern in _LAYOUTS[home.kind].passing if is_sure else (gateway.LOCK,):
             yield "/".join(("", *map(glob.escape, inner), pattern))
 
 

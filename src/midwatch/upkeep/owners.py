@@ -1,7 +1,7 @@
 """Who is using a folder. Nothing here sends a signal."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import psutil
 from midwatch.core.errors import Conflict
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import shown
+from midwatch.upkeep.snapshots.databases import NAMES, SIDECARS
 
 
 def owners(folder: Path) -> list[str]:
@@ -18,21 +19,44 @@ def owners(folder: Path) -> list[str]:
     return known or list(_writers(folder))
 
 
-def refuse_if_owned(folder: Path) -> None:
-    if found := owners(folder):
-        raise Conflict(f"{shown(folder)} is in use by {'; '.join(found[:5])}. Stop that first")
+def refuse_if_owned(folder: Path, advice: str = "") -> None:
+    _refuse(folder, owners(folder), advice)
+
+
+def refuse_if_callers(folder: Path) -> None:
+    _refuse(folder, callers(folder), "")
+
+
+def _refuse(folder: Path, users: list[str], advice: str) -> None:
+    if users:
+        who = "; ".join(users[:5])
+        raise Conflict(f"{shown(folder)} is in use by {who}. Stop that first{advice}")
+
+
+def callers(folder: Path) -> list[str]:
+    """Those that started us, and have a database there open: an agent may run us on its own home.
+    Their other files are our log or our lock."""
+    return list(_writing(folder, psutil.Process().parents(), (*NAMES, *SIDECARS)))
 
 
 def _writers(folder: Path) -> Iterator[str]:
     """Not our callers, nor whatever collects our own output, as `tee` does."""
-    me, inside = psutil.Process(), f"{folder}{os.sep}"
+    me = psutil.Process()
     ours = {me.pid, *(parent.pid for parent in me.parents())}
-    for process in psutil.process_iter():
+    return _writing(folder, (each for each in psutil.process_iter() if each.pid not in ours), ("",))
+
+
+def _writing(
+    folder: Path, processes: Iterable[psutil.Process], endings: tuple[str, ...]
+) -> Iterator[str]:
+    inside = f"{folder}{os.sep}"
+    for process in processes:
         with suppress(psutil.Error, OSError):  # gone, or another user's
-            if process.pid in ours or process.name() == "tee":
+            if process.name() == "tee":
                 continue
             for file in process.open_files():
-                if file.path.startswith(inside) and getattr(file, "mode", "w") != "r":
+                is_there = file.path.startswith(inside) and file.path.endswith(endings)
+                if is_there and getattr(file, "mode", "w") != "r":
                     who = f"{shown(process.name())} (pid {process.pid})"
                     yield f"{who}, which writes to {shown(file.path)}"
                     break

@@ -26,8 +26,7 @@ class Copy(NamedTuple):
 
     @property
     def is_intact(self) -> bool:
-        expected = (self.entry.size, self.entry.sha256)
-        return os.access(self.file, os.R_OK) and tree.hashed(self.file) == expected
+        return os.access(self.file, os.R_OK) and tree.is_intact(self.file, self.entry)
 
 
 def command(name: str, vault: Vault, *more: str) -> str:

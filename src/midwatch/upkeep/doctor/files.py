@@ -31,9 +31,7 @@ def examine(file: Path) -> Finding | None:
     except sqlite.Emptied:
         return Finding("store-emptied", file, "it has been emptied (0 bytes)", repairable=has_wal)
     except (sqlite.Damaged, apsw.SQLError, UnicodeDecodeError) as error:
-        why = str(error).removeprefix(f"{file.resolve()} is damaged (")
-        why = why if why == str(error) else why.removesuffix(")")
-        why = why.removeprefix("*** in database main *** ")
+        why = databases.why_damaged(error)
         return Finding("store-corrupt", file, f"it is damaged ({shown(why)})", repairable=True)
     except sqlite.Unreadable as error:
         if Path(f"{file}-journal").exists() and databases.is_cut_off(file):

@@ -17,6 +17,7 @@ from midwatch.upkeep.doctor.draft import Repaired
 from midwatch.upkeep.doctor.examine import examine
 from midwatch.upkeep.doctor.findings import Examination, Finding
 from midwatch.upkeep.doctor.salvage.pages import Unsalvageable
+from midwatch.upkeep.snapshots import tree
 from midwatch.upkeep.snapshots.databases import SIDECARS
 from midwatch.upkeep.snapshots.manifest import Entry, Snapshot
 from midwatch.upkeep.snapshots.take import take
@@ -43,6 +44,7 @@ def plan(vault: Vault, found: Examination) -> list[Finding]:
             if each.code == "unfinished" and not each.repairable:
                 raise Conflict(f"nothing was repaired: {each.detail}. {each.action}")
         owners.refuse_if_owned(vault.folder)
+        owners.refuse_if_callers(vault.folder)
     return todo
 
 
@@ -80,7 +82,7 @@ class _Work:
                 is_changed = True
             elif file.exists() and file.stat().st_ino == step.inode:
                 self.steps.append(step)
-            swap.clear_staging(file)
+            tree.clear_staging(file.parent)
         return is_changed
 
     def carry_out(self, damaged: list[Path]) -> None:

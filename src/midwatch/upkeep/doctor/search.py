@@ -8,8 +8,8 @@ from midwatch.upkeep.disk import Progress, shown
 from midwatch.upkeep.doctor import files
 from midwatch.upkeep.doctor.backups import Backups
 from midwatch.upkeep.doctor.findings import Finding
-from midwatch.upkeep.snapshots import tree
-from midwatch.upkeep.snapshots.take import DATABASE_NAMES, begins_as_database
+from midwatch.upkeep.scratch.names import QUARANTINE
+from midwatch.upkeep.snapshots import databases, tree
 
 # What an agent, or a person, calls a database that has been set aside.
 _SET_ASIDE = (".bak", ".backup", ".corrupt", ".malformed", ".rescued", ".old")
@@ -23,7 +23,7 @@ class Search:
         self.unreadable: list[Finding] = []
         self.notes: list[str] = []
         self._backups = backups
-        is_left_out = tree.matcher([])
+        is_left_out = tree.matcher([f"*{QUARANTINE}"])  # which must give back just what it took
         for place, folders, names in os.walk(folder, onerror=self._cannot_read):
             folders[:] = sorted(name for name in folders if not is_left_out(name))
             for file in (Path(place, name) for name in sorted(names)):
@@ -40,21 +40,21 @@ class Search:
 
     def _consider(self, file: Path) -> None:
         info, owner = file.lstat(), Path(str(file).removesuffix("-wal"))
-        if owner != file and owner.name.endswith(DATABASE_NAMES) and info.st_size:
+        if owner != file and owner.name.endswith(databases.NAMES) and info.st_size:
             self.databases.add(owner)
         elif stat.S_ISREG(info.st_mode) and self._is_database(file):
             if any(word in file.name for word in _SET_ASIDE) and not file.name.endswith(
-                DATABASE_NAMES
+                databases.NAMES
             ):
                 self.notes.append(f"{shown(file)} seems to be an old copy, and was passed over")
             else:
                 self.databases.add(file)
-        elif file.name.endswith(DATABASE_NAMES) and not files.size_of(Path(f"{file}-wal")):
+        elif file.name.endswith(databases.NAMES) and not files.size_of(Path(f"{file}-wal")):
             what = "a link" if file.is_symlink() else "not SQLite" if info.st_size else "empty"
             self.notes.append(f"{shown(file)} is {what}, and was passed over")
 
     def _is_database(self, file: Path) -> bool:
         if (copy := self._backups.latest.get(file)) and copy.entry.rows is not None:
             return True
-        is_named_so = file.name.endswith(DATABASE_NAMES)
-        return begins_as_database(file) or (is_named_so and files.was_a_database(file))
+        is_named_so = file.name.endswith(databases.NAMES)
+        return tree.begins(file, databases.MAGIC) or (is_named_so and files.was_a_database(file))

@@ -23,17 +23,12 @@ _NOTICE = b"This database is being repaired. To finish that, run: midwatch docto
 @contextmanager
 def staging(file: Path) -> Iterator[Path]:
     """A private folder on the same disk, which no snapshot includes."""
-    clear_staging(file)
+    tree.clear_staging(file.parent)
     (place := file.with_name(tree.STAGING)).mkdir(mode=0o700)
     try:
         yield place
     finally:
-        clear_staging(file)
-
-
-def clear_staging(file: Path) -> None:
-    if (place := file.with_name(tree.STAGING)).exists():
-        shutil.rmtree(place)
+        tree.clear_staging(file.parent)
 
 
 def swap(file: Path, draft: Path, like: Entry, beside: Mapping[Path, bytes]) -> None:
@@ -58,7 +53,7 @@ def undo(file: Path, copies: Path, entries: list[Entry]) -> None:
     with staging(file) as place:
         for entry in sorted(entries, key=lambda entry: Path(entry.path).name == file.name):
             shutil.copyfile(copy := copies / entry.path, place / "old")
-            if tree.hashed(place / "old") != (entry.size, entry.sha256):
+            if not tree.is_intact(place / "old", entry):
                 raise BadSnapshot(f"{disk.shown(copy)} does not match its hash")
             _put(place / "old", file.with_name(copy.name), entry)
     if is_halfway(file):  # there was only its WAL

@@ -6,6 +6,7 @@ import re
 KEEP = ".midwatch-keep"
 ADOPTED = ".midwatch-scratch"
 QUARANTINE = ".midwatch-quarantine"
+BACKUPS = ".midwatch-backups"
 RESTORING = ".midwatch-restoring"
 
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")

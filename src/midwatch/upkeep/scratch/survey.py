@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from midwatch.upkeep.disk import Progress
 from midwatch.upkeep.scratch.keep import why_kept, why_kept_beside
-from midwatch.upkeep.scratch.names import KEEP, QUARANTINE
+from midwatch.upkeep.scratch.names import BACKUPS, KEEP, QUARANTINE
 from midwatch.upkeep.scratch.outcomes import cause
 from midwatch.upkeep.scratch.tree import Cursor, exists, walk
 
-_TELLING = (KEEP, QUARANTINE, ".git", "HEAD")
+_TELLING = (KEEP, QUARANTINE, BACKUPS, ".git", "HEAD")
 
 
 class Measure(NamedTuple):
@@ -127,6 +127,8 @@ class Surveyor:
             found.obstacle = why_kept(name, at.fd, at.path(name), self._now_s)
         elif name.endswith(QUARANTINE):
             found.obstacle = f"{at.path(name)} is another folder's quarantine"
+        elif name.endswith(BACKUPS):
+            found.obstacle = f"{at.path(name)} holds a folder's backups"
         elif name == ".git":
             found.repositories += ((at.path(), True),)
         elif name == "HEAD" and exists("objects", at.fd) and exists("refs", at.fd):

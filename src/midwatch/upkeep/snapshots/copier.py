@@ -67,7 +67,7 @@ class Copier:
         except (sqlite.Damaged, sqlite.Unreadable) as error:
             target.unlink(missing_ok=True)
             if isinstance(error, sqlite.Damaged):
-                entry.damage = str(error).removeprefix(f"{file} is damaged ").strip("()")
+                entry.damage = databases.why_damaged(error)
             elif not databases.is_cut_off(file):
                 raise BadSnapshot(str(error)) from None
             return False
@@ -108,10 +108,7 @@ class Copier:
         if not earlier or earlier.sha256 != entry.sha256:
             return False
         try:
-            return tree.hashed(self._held / entry.path, from_disk=True) == (
-                entry.size,
-                entry.sha256,
-            )
+            return tree.is_intact(self._held / entry.path, entry)
         except OSError:
             return False
 

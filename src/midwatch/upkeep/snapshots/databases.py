@@ -1,6 +1,7 @@
 """Copying a live SQLite database as it is at one moment, and examining a copy."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -16,10 +17,32 @@ from midwatch.upkeep.snapshots import tree
 R = TypeVar("R")
 
 MAGIC = b"SQLite format 3\0"
+NAMES = (".db", ".sqlite", ".sqlite3")
 SIDECARS = ("-wal", "-shm", "-journal")
 UNCHANGING = "mode=ro&immutable=1"
 _BUSY_TRIES = 20
 _WITHIN_S = 86_400
+
+
+def is_sidecar(file: Path) -> bool:
+    """Whether it is part of the database before its last dash. A travel-journal is not."""
+    if not file.name.endswith(SIDECARS) or file.name in SIDECARS:
+        return False
+    owner = Path(str(file).rpartition("-")[0])
+    if not file.name.endswith("-journal") or owner.name.endswith(NAMES):
+        return True
+    return owner.is_file() and not owner.is_symlink() and tree.begins(owner, MAGIC)
+
+
+def why_damaged(error: Exception) -> str:
+    """Without the file's name, which may be that of a copy."""
+    found = re.fullmatch(r".* is damaged \((.*)\)", str(error), re.DOTALL)
+    return (found[1] if found else str(error)).removeprefix("*** in database main *** ")
+
+
+def table_kinds(db: apsw.Connection) -> dict[str, object]:
+    listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
+    return {str(name): kind for name, kind in listed}
 
 
 def connect(file: Path, options: str = "") -> apsw.Connection:
@@ -89,7 +112,7 @@ def damage(file: Path) -> str | None:
     try:
         sqlite.read(file, checked_rows, _WITHIN_S)
     except sqlite.Damaged as error:
-        return str(error).removeprefix(f"{file} is damaged ").strip("()")
+        return why_damaged(error)
     return None
 
 
@@ -102,8 +125,7 @@ def checked_rows(db: apsw.Connection, *, indexes_too: bool = False) -> dict[str,
         db.create_collation(name, _by_code_point)
 
     db.collation_needed(stand_in)
-    listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
-    kinds = {str(name): kind for name, kind in listed}
+    kinds = table_kinds(db)
     stored = [name for name, kind in kinds.items() if kind in ("table", "shadow")]
     faults = _faults(db, "integrity_check" if indexes_too else "quick_check", stored)
     if faults and indexes_too and foreign:

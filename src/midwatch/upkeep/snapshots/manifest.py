@@ -48,7 +48,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     new_bytes: int  # those that it shares with no earlier snapshot
     left_out: list[str]  # patterns, which a restore leaves alone too
     damaged: list[str]  # with any of these it is evidence, and does not count as a backup
-    shrunk: list[str]  # databases that have lost most of their rows since the snapshot before
+    shrunk: list[str]  # a database that has lost most of its rows, or the folder all of its bytes
     notes: list[str]
     manifest_sha256: str
     format: int = FORMAT

@@ -42,6 +42,8 @@ def restore(
         stack.enter_context(vault.locked())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         owners.refuse_if_owned(folder)
+        if not working:  # a rollback must go on, and names them
+            owners.refuse_if_callers(folder)
         for home in layouts.homes_in(folder):
             if home.kind == "midwatch" and _is_kept_out(folder, home.path, snapshot):
                 (lock := FolderLock(home.path)).acquire()
@@ -49,7 +51,7 @@ def restore(
         aside = take(vault, "before-restore", exclude=snapshot.left_out, progress=progress)
         first = (vault.marked("restore") or {}).get("set_aside", aside.id)
         swap = _Swap(folder, vault.entries(aside), wanted)
-        stack.callback(swap.clear_staging)
+        stack.callback(tree.clear_staging, folder)
         swap.stage(source.files(snapshot), progress)
         before = vault.files(vault.find(first))
         gateways = gateway.prepare(swap.staged, wanted, before, snapshot)
@@ -115,12 +117,8 @@ class _Swap:
         self._folder, self._present, self._wanted = folder, present, wanted
         self._staging = folder / tree.STAGING
 
-    def clear_staging(self) -> None:
-        if self._staging.exists():
-            shutil.rmtree(self._staging)
-
     def stage(self, files: Path, progress: Progress) -> None:
-        self.clear_staging()
+        tree.clear_staging(self._folder)
         _open_up(self._folder)
         self._staging.mkdir(mode=0o700)
         for path, entry in self._wanted.items():
@@ -147,6 +145,17 @@ class _Swap:
             known = entry and (entry.size, entry.mtime_ns)
             if stat.S_ISREG(info.st_mode) and known != (info.st_size, info.st_mtime_ns):
                 raise Conflict(f"nothing was restored: something is writing to {shown(file)}")
+            if stat.S_ISDIR(info.st_mode) and path in self.staged:
+                self._need_only_known(path)
+
+    def _need_only_known(self, path: str) -> None:
+        """A folder gives way to a file only if all that is in it has been set aside."""
+        for inner, _ in tree.walk(self._folder / path, lambda _: False):
+            if inner and f"{path}/{inner}" not in self._present:
+                raise Conflict(
+                    f"nothing was restored: {shown(self._folder / path / inner)} is in the way, "
+                    "and snapshots leave it out. Move it away"
+                )
 
     def carry_out(self, progress: Progress) -> None:
         """Removals come first: a WAL that was left beside a restored database would corrupt it."""
@@ -158,12 +167,12 @@ class _Swap:
         self._sync_folders([entry.path for entry in self.unwanted])
         for path, entry in self._wanted.items():
             if entry.kind == "folder":
-                (self._folder / path).mkdir(mode=0o700, exist_ok=True)
+                _make_folder(self._folder / path)
             elif path in self.staged:
                 _set_attributes(self.staged[path], entry)
                 _move(self.staged[path], self._folder / path)
             progress("Restoring", 1)
-        self.clear_staging()
+        tree.clear_staging(self._folder)
         for path, entry in reversed(list(self._wanted.items())):
             _set_attributes(self._folder / path, entry)
         self._sync_folders(
@@ -192,6 +201,12 @@ def _copy_checked(files: Path, entry: Entry, draft: Path) -> str | None:
     with source, tree.creating(draft) as copy:
         whole = tree.pour(source, entry.size + 1, copy) == (entry.size, entry.sha256)
     return None if whole else "does not match its hash"
+
+
+def _make_folder(path: Path) -> None:
+    if path.is_fifo() or path.is_socket():  # which hold nothing, and so were not set aside
+        path.unlink()
+    path.mkdir(mode=0o700, exist_ok=True)
 
 
 def _open_up(folder: Path) -> None:

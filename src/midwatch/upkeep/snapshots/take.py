@@ -1,7 +1,7 @@
 """Taking a snapshot. It has its name, and so counts, only once it has been read back."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,13 +10,12 @@ import apsw
 from midwatch.core.errors import Conflict, NotFound, describe
 from midwatch.upkeep import disk, layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
-from midwatch.upkeep.snapshots import manifest, retention, tree
+from midwatch.upkeep.scratch.names import QUARANTINE
+from midwatch.upkeep.snapshots import databases, manifest, retention, tree
 from midwatch.upkeep.snapshots.copier import Copier
-from midwatch.upkeep.snapshots.databases import MAGIC
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Reason, Snapshot
 from midwatch.upkeep.snapshots.vault import Vault
 
-DATABASE_NAMES = (".db", ".sqlite", ".sqlite3")
 _FEW_ROWS = 20
 _MOST_NOTES = 20
 
@@ -29,9 +28,7 @@ def back_up(
     with vault.locked():
         if why := vault.unfinished() or Vault(vault.folder).unfinished():
             raise Conflict(why)
-        for last in vault.snapshots()[-1:]:
-            if last.folder != shown(vault.folder) and Path(last.folder).exists():
-                raise Conflict(f"{shown(vault.path)} holds the backups of {last.folder}")
+        vault.refuse_if_anothers()
         snapshot = take(vault, "backup", exclude=exclude, progress=progress)
         retention.thin_out(vault, snapshot, keep)
         return snapshot
@@ -81,7 +78,7 @@ def _fill(
     held, earlier = latest(vault, vault.snapshots())
     files, exact = draft / manifest.FILES, reason in ("before-restore", "before-repair")
     copier = Copier(vault.folder, files, earlier, held, exact=exact)
-    copier.copy_all(tree.matcher(left_out), progress)
+    copier.copy_all(_leaving_out(vault.folder, left_out), progress)
     entries, written = copier.entries, set(copier.written)
     tree.sync_all(draft, copier.written)
     fresh = {path: entry for path, entry in entries.items() if files / path in written}
@@ -108,6 +105,17 @@ def _fill(
     return snapshot
 
 
+def _leaving_out(folder: Path, patterns: list[str]) -> Callable[[str], bool]:
+    """A WAL goes with its database: restored apart, either would corrupt the other."""
+    matches = tree.matcher(patterns)
+
+    def is_left_out(path: str) -> bool:
+        is_part = path.endswith(databases.SIDECARS) and databases.is_sidecar(folder / path)
+        return matches(path.rpartition("-")[0] if is_part else path)
+
+    return is_left_out
+
+
 def latest(vault: Vault, snapshots: list[Snapshot]) -> tuple[Path, dict[str, Entry]]:
     """One whose manifest is spoilt is passed over here; `backup verify` reports it."""
     for snapshot in reversed(snapshots):
@@ -130,7 +138,7 @@ def _faults(files: Path, entries: Mapping[str, Entry], progress: Progress) -> It
     for entry in entries.values():
         if entry.kind == "file":
             try:
-                if tree.hashed(files / entry.path, from_disk=True) != (entry.size, entry.sha256):
+                if not tree.is_intact(files / entry.path, entry):
                     yield f"the copy of {shown(entry.path)} does not match its hash"
             except OSError as error:
                 yield f"the copy of {shown(entry.path)} cannot be read: {error.strerror}"
@@ -140,22 +148,26 @@ def _faults(files: Path, entries: Mapping[str, Entry], progress: Progress) -> It
 def _damaged(
     folder: Path, files: Path, entries: Mapping[str, Entry], sound: Mapping[str, Entry]
 ) -> Iterator[tuple[str, str]]:
-    """An agent's own copy of a damaged database, which it has named otherwise, is no news."""
+    """An agent's own copy of a damaged database, which it has named otherwise, is no news.
+    Nor is one that has been cleaned away."""
     stores = {file for home in layouts.homes_in(folder) for file in home.stores()}
     for path, entry in entries.items():
+        if f"{QUARANTINE}/" in path:
+            continue
         must_be_one = (path in sound and sound[path].rows is not None) or folder / path in stores
-        if entry.damage and (must_be_one or path.endswith(DATABASE_NAMES)):
+        if entry.damage and (must_be_one or path.endswith(databases.NAMES)):
             yield path, entry.damage
-        elif must_be_one and entry.kind == "file" and not begins_as_database(files / path):
+        elif (
+            must_be_one and entry.kind == "file" and not tree.begins(files / path, databases.MAGIC)
+        ):
             yield path, "it is no longer a database" if entry.size else "it has been emptied"
 
 
-def begins_as_database(file: Path) -> bool:
-    with tree.reading(file) as source:
-        return source.read(len(MAGIC)) == MAGIC
-
-
 def _shrunk(entries: Mapping[str, Entry], sound: Mapping[str, Entry]) -> Iterator[tuple[str, str]]:
+    had, has = (sum(each.size for each in side.values()) for side in (sound, entries))
+    if had and not has:  # as when a disk is not mounted
+        yield "", f"the folder is empty, and held {disk.sized(had)}"
+        return
     for path, earlier in sound.items():
         before, now = sum((earlier.rows or {}).values()), entries.get(path)
         after = sum((now.rows or {}).values()) if now else 0
@@ -169,6 +181,6 @@ def _notes(folder: Path, entries: Mapping[str, Entry], damaged: Mapping[str, str
             yield f"{shown(path)} is a damaged database, and was kept as it is"
         elif entry.kind == "link":
             real = Path(os.path.realpath(folder / path))
-            holds_data = real.is_dir() or path.endswith(DATABASE_NAMES) or "/" not in path
+            holds_data = real.is_dir() or path.endswith(databases.NAMES) or "/" not in path
             if holds_data and not real.is_relative_to(folder):
                 yield f"{shown(path)} is a link to {shown(real)}, which is not in the snapshot"

@@ -4,6 +4,7 @@ import ctypes
 import fnmatch
 import os
 import re
+import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,25 +13,29 @@ from pathlib import Path
 from typing import BinaryIO
 
 from midwatch.upkeep import disk
+from midwatch.upkeep.disk import shown
+from midwatch.upkeep.scratch.names import BACKUPS, RESTORING
 from midwatch.upkeep.snapshots.manifest import Entry
-from midwatch.upkeep.snapshots.vault import SUFFIX
 
-STAGING = ".midwatch-restoring"
+STAGING = RESTORING
 _CHUNK_BYTES = 1 << 20
 # Without O_NONBLOCK, a file that has just become a pipe would keep us waiting for ever.
 _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """A pattern with a / in it is a path from the top, and any other is a name at any depth."""
+    """A pattern with a / in it is a path from the top, and any other is a name at any depth.
+
+    Both are compared as they are shown, which is how a snapshot records its patterns.
+    """
 
     def compiled(found: Iterable[str]) -> re.Pattern[str]:
-        return re.compile("|".join(map(fnmatch.translate, found)) or "(?!)")
+        return re.compile("|".join(fnmatch.translate(shown(each)) for each in found) or "(?!)")
 
     tidy = [each.removeprefix("." * each.startswith("./")).rstrip("/") for each in patterns]
     paths = compiled(each.lstrip("/") for each in tidy if "/" in each)
-    names = compiled([f"*{SUFFIX}", STAGING, *(each for each in tidy if "/" not in each)])
-    return lambda path: bool(paths.match(path) or names.match(path.rpartition("/")[2]))
+    names = compiled([f"*{BACKUPS}", STAGING, *(each for each in tidy if "/" not in each)])
+    return lambda path: bool(paths.match(at := shown(path)) or names.match(at.rpartition("/")[2]))
 
 
 def walk(folder: Path, is_left_out: Callable[[str], bool]) -> Iterator[tuple[str, os.stat_result]]:
@@ -71,6 +76,11 @@ def reading(file: Path) -> BinaryIO:
     )
 
 
+def begins(file: Path, start: bytes) -> bool:
+    with reading(file) as source:
+        return source.read(len(start)) == start
+
+
 def creating(file: Path) -> BinaryIO:
     return open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
@@ -92,6 +102,16 @@ def hashed(file: Path, *, from_disk: bool = False) -> tuple[int, str]:
         if from_disk and hasattr(os, "posix_fadvise"):  # or we would only read our own cache
             os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return pour(source, os.fstat(source.fileno()).st_size)
+
+
+def is_intact(copy: Path, entry: Entry) -> bool:
+    """Raises OSError if it cannot be read."""
+    return hashed(copy, from_disk=True) == (entry.size, entry.sha256)
+
+
+def clear_staging(folder: Path) -> None:
+    if (folder / STAGING).exists():
+        shutil.rmtree(folder / STAGING)
 
 
 def sync_all(place: Path, paths: Sequence[Path]) -> None:

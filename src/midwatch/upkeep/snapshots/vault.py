@@ -15,10 +15,10 @@ from midwatch.core.errors import ConfigError, Conflict, InvalidInput, NotFound
 from midwatch.core.files import write_private
 from midwatch.upkeep import disk
 from midwatch.upkeep.disk import shown
+from midwatch.upkeep.scratch.names import BACKUPS
 from midwatch.upkeep.snapshots import manifest
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Snapshot
 
-SUFFIX = ".midwatch-backups"
 _SPARED = "spared.txt"
 _ID = re.compile(r"(\d+)-\d{8}T\d{6}Z")
 _HOW_TO_END = {
@@ -36,7 +36,7 @@ class Vault:
             raise InvalidInput("a whole disk cannot be backed up. Name a folder")
         self.folder = folder
         place = to.expanduser().resolve() if to else folder.parent
-        self.path = place if place.name.endswith(SUFFIX) else place / (folder.name + SUFFIX)
+        self.path = place if place.name.endswith(BACKUPS) else place / (folder.name + BACKUPS)
         self._lock = FileLock(self.path / "lock", fallback_to_soft=False, preserve_lock_file=True)
 
     @contextmanager
@@ -83,6 +83,12 @@ class Vault:
         """Those that count as backups. What a restore or a repair replaced is not one."""
         set_aside = ("before-restore", "before-repair")
         return [s for s in self.snapshots() if not s.damaged and s.reason not in set_aside]
+
+    def refuse_if_anothers(self) -> None:
+        """Two folders of one name, sent to one place, would evict and restore each other."""
+        for last in self.good()[-1:]:
+            if last.folder != shown(self.folder) and Path(last.folder).exists():
+                raise Conflict(f"{shown(self.path)} holds the backups of {last.folder}")
 
     def find(self, name: str | None) -> Snapshot:
         """By its id or its number; with no name, the latest good one."""

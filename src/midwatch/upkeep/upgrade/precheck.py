@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from midwatch.core.errors import Conflict, InvalidInput, NotFound
+from midwatch.core.errors import InvalidInput, NotFound
 from midwatch.homes import sqlite
 from midwatch.upkeep import owners
 from midwatch.upkeep.disk import shown, sized
+from midwatch.upkeep.scratch.names import QUARANTINE
 from midwatch.upkeep.snapshots import databases, take, tree
 from midwatch.upkeep.snapshots.vault import Vault
 from midwatch.upkeep.upgrade.compare.difference import Difference
@@ -31,14 +32,12 @@ def usage(vault: Vault, plan: Plan) -> None:
             )
     if program and folder.is_relative_to(program):
         raise InvalidInput("--program cannot hold the data's folder. Use --undo")
+    vault.refuse_if_anothers()
 
 
 def idle(folder: Path, plan: Plan) -> None:
-    if not plan.stop and (found := owners.owners(folder)):
-        raise Conflict(
-            f"{shown(folder)} is in use by {'; '.join(found[:5])}. "
-            "Stop that first, or give --stop and --start"
-        )
+    if not plan.stop:
+        owners.refuse_if_owned(folder, ", or give --stop and --start")
 
 
 def space_and_integrity(job: Job) -> None:
@@ -72,7 +71,11 @@ def _survey(vault: Vault) -> tuple[int, dict[str, int]]:
         earlier = held.get(path)
         if not earlier or (earlier.size, earlier.mtime_ns) != (info.st_size, info.st_mtime_ns):
             new_bytes += info.st_size
-        if path.endswith(take.DATABASE_NAMES) and stat.S_ISREG(info.st_mode):
+        if (
+            path.endswith(databases.NAMES)
+            and stat.S_ISREG(info.st_mode)
+            and f"{QUARANTINE}/" not in path
+        ):
             stores[path] = info.st_size
     return new_bytes, stores
 
@@ -89,6 +92,7 @@ def _need_room(needs: list[tuple[Path, int]]) -> None:
 
 def _damage(folder: Path, path: str) -> str | None:
     with suppress(sqlite.Unreadable, FileNotFoundError):  # the snapshot will judge it
-        if take.begins_as_database(folder / path) and (why := databases.damage(folder / path)):
+        file = folder / path
+        if tree.begins(file, databases.MAGIC) and (why := databases.damage(file)):
             return f"{shown(path)}: {why}"
     return None

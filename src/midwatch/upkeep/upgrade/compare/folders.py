@@ -12,7 +12,7 @@ from midwatch.core.errors import MidwatchError, describe
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
 from midwatch.upkeep.snapshots import tree
-from midwatch.upkeep.snapshots.databases import MAGIC, SIDECARS
+from midwatch.upkeep.snapshots.databases import MAGIC, is_sidecar
 from midwatch.upkeep.snapshots.manifest import Entry, Snapshot
 from midwatch.upkeep.snapshots.vault import Vault
 from midwatch.upkeep.upgrade.compare import names, reading
@@ -21,6 +21,8 @@ from midwatch.upkeep.upgrade.compare.files import Pair
 from midwatch.upkeep.upgrade.compare.ledger import Ledger, TooMuch
 
 _PARSED = re.compile(r"\.(json[5cl]?|ndjson|ya?ml|toml|ini|cfg)$|\.env(\.\w+)?$")
+_STAMP = re.compile(rb"[\d .:TZ+-]{1,40}|[\w-]+[ -]v?\d+(\.\d+)+")
+_SMALL_BYTES = 500
 _ROTATED = re.compile(r"\.(jsonl|ndjson|txt|csv|out)$")
 
 
@@ -81,7 +83,7 @@ class _Both:
             return "passing"
         return names.role(path)
 
-    def _changed(self, entries: dict[str, Entry]) -> list[str]:
+    def _changed(self, entries: dict[str, Entry], top: Path) -> list[str]:
         """A database and the files beside it are one thing."""
 
         def state(side: dict[str, Entry], path: str) -> list[tuple[str, str, str] | None]:
@@ -92,13 +94,13 @@ class _Both:
             path
             for path, entry in entries.items()
             if entry.kind != "folder"
-            and not (path.endswith(SIDECARS) and path.rpartition("-")[0] in entries)
             and state(self._old, path) != state(self._new, path)
+            and not (path.rpartition("-")[0] in entries and is_sidecar(top / path))
         ]
 
     def differences(self, ledger: Ledger, scratch: Path, live: bool) -> Iterator[Difference]:
-        fresh = dict.fromkeys(p for p in self._changed(self._new) if self._new[p].kind == "file")
-        left = self._changed(self._old)
+        left, come = self._changed(self._old, self._held), self._changed(self._new, self._folder)
+        fresh = dict.fromkeys(path for path in come if self._new[path].kind == "file")
         if passed := [p for p in left if self._role(p) == "passing" and p not in self._new]:
             more = f", with {len(passed) - 1:,} more" if passed[1:] else ""
             yield note(passed[0], (), f"is gone{more} (a cache, a log or a file of the program)")
@@ -109,14 +111,14 @@ class _Both:
         pairs: list[Pair] = []
         for path in (each for each in left if each not in moves):
             ledger.keep_time()
-            if (settled := self._at_a_glance(path, fresh)) is None:
+            if (settled := self._at_a_glance(path, fresh, live)) is None:
                 new = self._folder / path if path in fresh else None
                 yield from self._enter(Pair(path, self._held / path, new, ledger), scratch, pairs)
                 fresh.pop(path, None)
             else:
                 yield from settled
         for path in filter(self._may_hold_what_moved, fresh):
-            if ledger.is_owed or _begins(self._folder / path, MAGIC):
+            if ledger.is_owed or tree.begins(self._folder / path, MAGIC):
                 old = self._held / path if self._has_grown(path) else None
                 yield from self._enter(Pair(path, old, self._folder / path, ledger), scratch, pairs)
         ledger.settle()
@@ -142,7 +144,7 @@ class _Both:
             targets[_identity(self._new, path)].append(path)
         found: dict[str, str] = {}
         for path in left:
-            if self._old[path].kind != "file" or not self._old[path].size:
+            if self._old[path].kind != "file" or (not self._old[path].size and path in self._new):
                 continue
             candidates = targets[_identity(self._old, path)]
             for target in candidates:
@@ -153,7 +155,9 @@ class _Both:
                     break
         return found
 
-    def _at_a_glance(self, path: str, fresh: dict[str, None]) -> list[Difference] | None:
+    def _at_a_glance(
+        self, path: str, fresh: dict[str, None], live: bool
+    ) -> list[Difference] | None:
         """None if it must be opened."""
         old, new, role = self._old[path], self._new.get(path), self._role(path)
         if old.kind == "link":
@@ -164,17 +168,25 @@ class _Both:
             has_moved = any(each not in self._old for each in same)
             return [] if has_moved else [loss(path, (), "is gone (a link)")]
         if not old.size:
-            return [] if new else [note(path, (), "is gone, and was empty")]
+            judged = loss if role == "data" and not live else note  # its name may be all it said
+            return [] if new else [judged(path, (), "is gone, and was empty")]
         if not new or new.kind != "file":
-            return [] if role == "program" and _has_successor(path, fresh) else None
-        if not new.size and not any(_is_rotation(path, each) for each in fresh):
+            has_successor = role == "program" and _has_successor(path, fresh)
+            return [note(path, (), "has given way to another version")] if has_successor else None
+        return self._rewritten(path, fresh)
+
+    def _rewritten(self, path: str, fresh: dict[str, None]) -> list[Difference] | None:
+        file, role = self._held / path, self._role(path)
+        old, new = _small(file, self._old[path]), _small(self._folder / path, self._new[path])
+        if new == b"" != old and not any(_is_rotation(path, each) for each in fresh):
             return [loss(path, (), "has been emptied")]
-        file = self._held / path
-        if _begins(file, MAGIC):
+        if tree.begins(file, MAGIC):
             return None
-        is_program = role == "program" or _begins(file, b"#!") or _begins(file, b"\x7fELF")
-        if role == "copy" or self._has_grown(path):
+        if names.is_surely_a_copy(path) or self._has_grown(path):
             return []
+        if old and new and _is_restamped(role, old, new):
+            return [note(path, (), "has another version or number")]
+        is_program = role == "program" or tree.begins(file, b"#!") or tree.begins(file, b"\x7fELF")
         return [note(path, (), "has been replaced, as programs are")] if is_program else None
 
     def _has_grown(self, path: str) -> bool:
@@ -205,9 +217,14 @@ def _identity(entries: dict[str, Entry], path: str) -> tuple[str, str]:
     return entries[path].sha256, wal.sha256 if wal and wal.size else ""
 
 
-def _begins(file: Path, start: bytes) -> bool:
-    with tree.reading(file) as source:
-        return source.read(len(start)) == start
+def _small(file: Path, entry: Entry) -> bytes | None:
+    return file.read_bytes().strip() if entry.size <= _SMALL_BYTES else None
+
+
+def _is_restamped(role: names.Role, old: bytes, new: bytes) -> bool:
+    """A small file that says which version is installed, by its name or by all that is in it."""
+    is_one_line = b"\n" not in new and re.search(rb"\d", new)
+    return role == "version" or bool(_STAMP.fullmatch(old) and is_one_line)
 
 
 def _is_rotation(path: str, target: str) -> bool:
@@ -219,4 +236,4 @@ def _is_rotation(path: str, target: str) -> bool:
 def _has_successor(path: str, fresh: dict[str, None]) -> bool:
     """app-1.2.jar, and app-1.3.jar."""
     pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", path))))
-    return any(map(pattern.fullmatch, fresh))
+    return bool(re.search(r"[-._]v?\d", path)) and any(map(pattern.fullmatch, fresh))

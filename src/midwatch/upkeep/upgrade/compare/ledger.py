@@ -12,12 +12,13 @@ from typing import Any
 from midwatch.core.clock import spoken
 from midwatch.core.errors import MidwatchError
 from midwatch.upkeep.snapshots import databases
-from midwatch.upkeep.upgrade.compare import values
+from midwatch.upkeep.upgrade.compare import names, values
 from midwatch.upkeep.upgrade.compare.values import Key, Weight
 
 MOST_VALUES, MOST_FIELDS, MOST_S = 20_000_000, 500_000, 900
 OLD, NEW = -1, 1
 _BATCH = 5_000
+_NO_RECORD = -1
 _PAIRS = (("key", "value"), ("name", "value"), ("k", "v"), ("key", "val"))
 
 _SETTLE = """
@@ -35,7 +36,7 @@ SELECT field, weight, EXISTS (SELECT 1 FROM arrived WHERE value = net.value) AS 
 """
 _TAKEN_IN = """
 SELECT count(*) FROM (SELECT DISTINCT record FROM net CROSS JOIN arrived USING (value)
-    WHERE net.place = ?1 AND n < 0 AND arrived.place != ?1 LIMIT ?2)
+    WHERE net.place = ?1 AND n < 0 AND arrived.place != ?1 AND record >= 0 LIMIT ?2)
 """
 
 
@@ -109,7 +110,9 @@ class Ledger:
                 place.lasting.add(column)
             weight = int(values.weight(above, name, text)) if side == OLD else 0
             label = printable(text) if side == OLD and name == "name" else None
-            self._batch.append((side, place.number, column, number, hash(text), weight, label))
+            # A schema that is now at 2 has not taken in the record whose id was 2.
+            holder = _NO_RECORD if place.records[OLD] and names.is_version(name) else number
+            self._batch.append((side, place.number, column, holder, hash(text), weight, label))
         if len(self._batch) >= _BATCH:
             self._flush()
 

@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-# passing: may change or go. program: may be replaced. copy: may be replaced, and proves nothing.
-Role = Literal["data", "passing", "program", "copy"]
+# passing: may change or go. program: may be replaced, and so may a small version. copy: proves
+# nothing, and may be replaced if that is surely what it is.
+Role = Literal["data", "passing", "program", "version", "copy"]
 
 _PASSING = re.compile(
     r"(^|/)(__pycache__|node_modules|site-packages|\.?(\w+[-_])?caches?(?!/scratch/)"
@@ -20,16 +21,21 @@ _PASSING_IN_HOMES = {
     "midwatch": r"store\.json",
 }
 _PROGRAM = re.compile(
-    r"\.(py|[cm]?js|ts|sh|rb|so[.\d]*|dll|dylib|exe|jar|wasm|whl|css|map)$|(^|/)s?bin/"
-    r"|(^|/)(readme|changelog|license|requirements|package(-lock)?|pyproject)(\.\w+)?$"
-    r"|(^|/)\.?(\w+[-_.])?version(\.txt)?$",
+    r"\.(py|[cm]?js|ts|sh|rb|so[.\d]*|dll|dylib|exe|jar|wasm|whl|css|map)$"
+    r"|(^|/)(s?bin/[^/.]+[.\d]*|(readme|changelog|license)(\.\w+)?"
+    r"|requirements\.txt|package(-lock)?\.json|pyproject\.toml)$",
     re.IGNORECASE,
 )
-_COPY = re.compile(
-    r"(^|[/._-])(bak|backups?|orig|snapshots|corrupt(ed)?|malformed|broken|trash|quarantined?"
-    r"|last-good)($|[/._\d-])|\.old($|[.\d-])|~$",
+_VERSION_FILE = re.compile(
+    r"(^|/)\.?((\w+[-_.])?version([-_]?info)?(\.\w+)?|(release|revision|build)(\.txt)?)$",
     re.IGNORECASE,
 )
+_COPY_WORD = (
+    r"\.old($|[.\d-])|~$|(^|[/._-])"
+    r"(bak|backups?|orig|snapshots|corrupt(ed)?|malformed|broken|trash|quarantined?|last-good)"
+)
+_COPY = re.compile(rf"{_COPY_WORD}($|[/._\d-])", re.IGNORECASE)
+_SURE_COPY = re.compile(rf"{_COPY_WORD}($|[/.]|[_-]?\d)", re.IGNORECASE)
 _CONFIG = re.compile(
     r"(config|settings|prefs|preferences|options|openclaw)[^/]*$"
     r"|\.(ya?ml|toml|json5|jsonc|ini|cfg)$|\.env(\.\w+)?$",
@@ -56,7 +62,16 @@ _EXPIRING = re.compile(
 def role(path: str) -> Role:
     if _PASSING.search(path):
         return "passing"
-    return "copy" if _COPY.search(path) else "program" if _PROGRAM.search(path) else "data"
+    if _COPY.search(path):
+        return "copy"
+    if _PROGRAM.search(path):
+        return "program"
+    return "version" if _VERSION_FILE.search(path) else "data"
+
+
+def is_surely_a_copy(path: str) -> bool:
+    """As backup-codes.txt and broken-links.md are not."""
+    return bool(_SURE_COPY.search(path))
 
 
 def passes_in_home(kind: str, path: str) -> bool:
@@ -75,6 +90,10 @@ def _has(words: re.Pattern[str], name: str) -> bool:
 def is_stamp(above: str, name: str) -> bool:
     """What any upgrade may change: a version, or when and by what a thing was last written."""
     return (_has(_STAMPS, name) and "name" not in name.lower()) or _has(_VERSIONS, above)
+
+
+def is_version(name: str) -> bool:
+    return _has(_VERSIONS, name)
 
 
 def is_churn(name: str) -> bool:

@@ -41,8 +41,10 @@ _BY_NAME = {
     r"\.env(\.\w+)?$": ".env",
     r"\.csv$": "CSV",
 }
-_VERSION = re.compile(r"(?i)\bv\d+(\.\d+)*\b|(?<![\d.])\d+\.\d+\.\d+(?![\d.])|version\W{0,4}[\d.]+")
-_ONLY_A_NUMBER = re.compile(r"[\d\s.:TZ+-]{1,40}")
+_VERSION = re.compile(
+    r"(?i)\bv\d+(\.\d+)*\b|(?<![\d.])\d+\.\d+\.\d+(?![\d.])"
+    r"|(version|schema|revision)\W{0,4}[\d.]+"
+)
 
 
 @dataclass
@@ -132,12 +134,7 @@ def _raw_lines(opened: Callable[[], IO[str]]) -> Iterator[str]:
 
 
 def _lines(opened: Callable[[], IO[str]], _: Content | None) -> Iterator[str]:
-    """A file that is one number is a stamp."""
-    with opened() as source:
-        if _ONLY_A_NUMBER.fullmatch(head := source.read(41)) and "\n" not in head.strip():
-            yield "0"
-            return
-    yield from (_VERSION.sub("(version)", line) for line in _raw_lines(opened) if line.strip())
+    return (_VERSION.sub("(version)", line) for line in _raw_lines(opened) if line.strip())
 
 
 def _json_lines(opened: Callable[[], IO[str]], content: Content) -> Iterator[Any]:
@@ -171,7 +168,7 @@ def _database(file: Path, scratch: Path, stack: ExitStack) -> Content:
         _copy(file, copy)
         databases.count_rows(copy)
     except (sqlite.Damaged, apsw.CorruptError, apsw.NotADBError) as error:
-        content.damage = str(error).removeprefix(f"{file} is damaged ").strip("()")
+        content.damage = databases.why_damaged(error)
         return content
     db = stack.enter_context(closing(databases.connect(copy, databases.UNCHANGING)))
     content.tables = {name: partial(_rows, db, source) for name, source in _tables(db)}
@@ -191,8 +188,7 @@ def _copy(file: Path, copy: Path) -> None:
 
 def _tables(db: apsw.Connection) -> Iterator[tuple[str, str]]:
     """Each with the table that holds its rows."""
-    listed = db.execute("SELECT name, type FROM pragma_table_list WHERE schema = 'main'")
-    kinds = {str(name): kind for name, kind in listed}
+    kinds = databases.table_kinds(db)
     virtual = [name for name, kind in kinds.items() if kind == "virtual"]
     indexes = tuple(f"{name}_" for name in virtual if names.is_derived(name, virtual=True))
     for name, kind in sorted(kinds.items()):

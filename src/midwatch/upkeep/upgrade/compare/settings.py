@@ -34,7 +34,8 @@ def enter(ledger: Ledger, path: str, old: Any, new: Any) -> Settings:
         elif value is not None and not _is_same(value, after[key]):
             found.changed[key] = (value, after[key])
     for key, value in after.items():
-        if key not in before or key in found.changed:
+        is_version = key and names.is_version(key[-1])  # whose new number has come from nowhere
+        if (key not in before or key in found.changed) and not is_version:
             ledger.add(NEW, ledger.place(path, ("(settings)",)), value)
     known = {name for key in before for name in key}
     for name in {name for key in after for name in key} - known:  # a record's id may now be a key
@@ -80,8 +81,12 @@ def judge(found: Settings, ledger: Ledger, *, live: bool, may_retire: bool) -> I
     for key, (value, top) in found.gone.items():
         has_moved = ledger.has_gained(key[-1] if value is None else value)
         is_own = live and is_state and top == key and not _is_entry(key)
-        if not has_moved and not is_own and not (value and _may_change(key, value, is_state)):
+        if is_own or (value and _may_go(key, key if live else top, value, is_state)):
+            continue
+        if not has_moved:
             missing[top].append((key, value))
+        elif may_retire and values.spelt(value) in ("0", "1"):  # which any new flag vouches for
+            yield note(found.path, key, "is gone, and is taken to have been renamed")
     lost: dict[Key, list[str]] = defaultdict(list)
     for top, inside in missing.items():
         if any(isinstance(value, Reference) for _, value in inside):
@@ -106,6 +111,12 @@ def _may_change(key: Key, value: Any, is_state: bool) -> bool:
     if values.is_stamp(above, name, text) or (name == "v" and text.isdigit()):
         return True
     return is_state and values.is_token(text) and names.is_churn(name)
+
+
+def _may_go(key: Key, top: Key, value: Any, is_state: bool) -> bool:
+    """An entry that held only a status was an entry all the same."""
+    is_in_entry = is_state and top != key and not any(map(names.is_version, key))
+    return not is_in_entry and _may_change(key, value, is_state)
 
 
 def _is_retired(top: Key, inside: list[tuple[Key, Any]], is_state: bool) -> bool:

@@ -21,6 +21,7 @@ _REFERRING_KEYS = ("env", "$env", "from_env", "fromEnv", "$ref", "ref", "secretR
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 _VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.]+)?")
+_LOOSE_VERSION = re.compile(r"v?\d[\d.]* \S{1,20}")
 _TOKEN_CHARS = 64
 
 
@@ -97,6 +98,8 @@ def is_token(text: str) -> bool:
 def is_stamp(above: str, name: str, text: str) -> bool:
     is_numbered = name in ("format", "format_id") and any(map(str.isdigit, text))
     by_name = names.is_stamp(above, name) or is_numbered
+    if names.is_version(name) and _LOOSE_VERSION.fullmatch(text):
+        return True
     return is_token(text) and (by_name or bool(_VERSION.fullmatch(text)))
 
 
