@@ -218,7 +218,7 @@ def test_what_was_left_out_is_left_alone(home, vault):
     assert contents(home) == before and snapshot.files == 2
 
 
-@pytest.mark.parametrize(("pattern", "expected"), [("*-wal", 50), ("*.db", 60)])
+@pytest.mark.parametrize(("pattern", "expected"), [("*-wal", 50), ("*.db", 55)])
 def test_a_wal_is_never_parted_from_its_database(home, vault, pattern, expected):
     def crash_after(statement):
         with closing(database(home / "data.db", 0)) as db:
@@ -228,7 +228,7 @@ def test_a_wal_is_never_parted_from_its_database(home, vault, pattern, expected)
     crash_after("CREATE TABLE other (x)")
     snapshot = backup(vault, exclude=[pattern])
     database(home / "data.db", 10).close()
-    crash_after("INSERT INTO other VALUES (1)")
+    crash_after('DELETE FROM "my ""notes""" WHERE rowid > 55')
     restore(vault, snapshot)
     assert rows(home / "data.db") == expected
 

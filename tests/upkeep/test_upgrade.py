@@ -312,7 +312,7 @@ def test_snapshots_are_not_mixed_with_those_of_another_folder_of_that_name(home,
 def test_a_caller_whose_database_was_rolled_back_is_told(home, monkeypatch):
     monkeypatch.setattr(psutil.Process, "parents", lambda self: [self])
     with closing(database(home / "data.db")):
-        report = upgrade(home, "false")
+        report = upgrade(home, "rm data.db*")
     assert report.outcome == "rolled-back" and "must open it again" in report.notes[0]
 
 

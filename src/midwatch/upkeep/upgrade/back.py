@@ -87,10 +87,11 @@ def _restore(job: Job) -> None:
     job.stop_again()
     processes.end(state)
     job.wait_for_peace()
-    callers = owners.callers(job.folder)
     job.report.restored = done = _put_back(job, job.vault, state.snapshot, job.desk)
     state.set_aside = state.set_aside or done.set_aside
-    job.report.notes += [f"{who}, must open it again, or what it writes is lost" for who in callers]
+    job.report.notes += [
+        f"{who}, must open it again, or lose what it writes" for who in job.callers
+    ]
     if job.program_vault:
         record.save(job.desk, state)
         _make_way(job, job.program_vault)

@@ -78,6 +78,7 @@ class Job:
         if self.program and not self.program.is_relative_to(self.folder):
             self.program_vault = Vault(self.program, self.vault.path / "program")
         self.witness = caller.witness(Path(self.plan.witness)) if self.plan.witness else None
+        self.callers = owners.callers(self.folder)  # now: a file that is deleted no longer shows
         self.was_unattended = False  # since its snapshot, so that an agent may have been at work
         self.report = Report(folder=shown(self.folder), kept_in=shown(self.vault.path))
 
