@@ -9,6 +9,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import apsw
+import psutil
 import pytest
 
 from midwatch.core.errors import Conflict, NotFound
@@ -267,6 +268,18 @@ def test_what_is_in_the_way_never_stops_a_restore_halfway(home, vault):
     log.unlink()
     restore(vault, snapshot)
     assert contents(home) == before
+
+
+def test_a_writer_is_seen_though_its_log_may_not_be_and_a_reader_is_none(home, monkeypatch):
+    def denied(process):
+        raise psutil.AccessDenied(process.pid)
+
+    monkeypatch.setattr(psutil.Process, "open_files", denied)
+    for mode, count in ("a", 1), ("r", 0):
+        with (home / "notes/plan.md").open(mode) as file:
+            user = subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[file.fileno()])
+        with user:
+            assert len(owners.owners(home)) == count
 
 
 def test_an_agent_cannot_restore_a_database_from_under_itself(home, vault):

@@ -1,6 +1,8 @@
 """Who is using a folder. Nothing here sends a signal."""
 
 import os
+import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -54,9 +56,21 @@ def _writing(
         with suppress(psutil.Error, OSError):  # gone, or another user's
             if process.name() == "tee":
                 continue
-            for file in process.open_files():
-                is_there = file.path.startswith(inside) and file.path.endswith(endings)
-                if is_there and getattr(file, "mode", "w") != "r":
+            for path in _open_to_write(process, inside):
+                if path.endswith(endings):
                     who = f"{shown(process.name())} (pid {process.pid})"
-                    yield f"{who}, which writes to {shown(file.path)}"
+                    yield f"{who}, which writes to {shown(path)}"
                     break
+
+
+def _open_to_write(process: psutil.Process, inside: str) -> Iterator[str]:
+    """psutil gives up on a process for one file that we may not see, such as a service's log."""
+    if sys.platform != "linux":
+        files = (each for each in process.open_files() if getattr(each, "mode", "w") != "r")
+        yield from (each.path for each in files if each.path.startswith(inside))
+        return
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # closed meanwhile
+            is_there = str(path := link.readlink()).startswith(inside) and path.is_file()
+            if is_there and link.lstat().st_mode & stat.S_IWUSR:
+                yield str(path)
