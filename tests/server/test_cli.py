@@ -1,11 +1,13 @@
+import os
 import signal
 import socket
+import subprocess
 
 import pytest
 
 from midwatch.cli import starter
 from midwatch.server.config import load
-from tests.support.process import midwatch
+from tests.support.process import COMMAND, midwatch
 
 FUSSY = """
 import os
@@ -119,3 +121,12 @@ def test_every_starter_config_loads_and_so_does_its_telegram_example(
     head, example = file.read_text().split("#\n")
     file.write_text(head + example.replace("# ", ""))
     assert load(file).channels["telegram"].allow == set()
+
+
+def test_a_command_keeps_its_exit_code_when_nobody_reads_its_output(tmp_path):
+    (tmp_path / "home").mkdir()
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*COMMAND, "upgrade", "home", "--run", "false"]
+    assert subprocess.run(command, cwd=tmp_path, stdout=writing).returncode == 1
+    os.close(writing)

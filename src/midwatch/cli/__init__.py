@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
-from midwatch.cli.output import print_json
+from midwatch.cli.output import even_unheard, print_json
 from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import harmless
 from midwatch.core.secrets import redact
@@ -64,18 +64,16 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
+    code = 0  # of a listing that is cut short
     try:
-        code = application(sys.argv[1:])(exit_on_error=False) or 0
-        sys.stdout.flush()
+        with even_unheard():
+            code = application(sys.argv[1:])(exit_on_error=False) or 0
     except CycloptsError as error:  # already shown
         code = 2
         if "--json" in sys.argv:
             print_json({"error": redact(str(error))})
     except MidwatchError as error:
         code = _fail(str(error), error.exit_code)
-    except BrokenPipeError:  # `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
     except OSError as error:
         code = _fail(str(error), 3)
     except KeyboardInterrupt:

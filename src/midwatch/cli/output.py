@@ -1,7 +1,9 @@
 """The flags that commands share, and how they print."""
 
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -19,13 +21,25 @@ WITNESS_CONFIG = Path("witness.toml")
 EXIT_CODES = {"ok": 0, "failing": 1, "unknown": 3}
 
 
+@contextmanager
+def even_unheard() -> Iterator[None]:
+    """When the reader has gone, as `| head` does, the command must still end with its own code."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def print_json(value: object) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    with even_unheard():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
 
 
 def say(text: str = "") -> None:
-    print(harmless(text), flush=True)
+    with even_unheard():
+        print(harmless(text))
 
 
 def local_time(at: datetime) -> str:
@@ -43,4 +57,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for *cells, last in lines:
         padded = (set_cell_size(cell, width) for cell, width in zip(cells, widths, strict=True))
         last = last if cell_len(last) <= room else set_cell_size(last, room - 3) + "..."
-        print("  ".join((*padded, last)).rstrip())
+        say("  ".join((*padded, last)).rstrip())
