@@ -31,6 +31,7 @@ _COMMANDS = {
     "approvals": "approvals:app",
     "policy": "policy:app",
     "audit": "policy:audit",
+    "mcp": "mcp:mcp",
     "witness": "witness:app",
     "drill": "drill:app",
     "scratch": "scratch:app",

@@ -32,7 +32,7 @@ class Client:
     def is_running(self) -> bool:
         return self._place.lock().is_held()
 
-    def _url(self) -> str:
+    def url(self) -> str:
         """A dead process's address may be anyone's by now, and must not be sent a token."""
         if not self.is_running():
             raise Unavailable(f"the {self._place.process} is not running")
@@ -52,7 +52,7 @@ class Client:
         body: object = None,
         headers: Mapping[str, str] | None = None,
     ) -> T:
-        url = self._url()
+        url = self.url()
         token = self._token or self._place.token(self._scope)
         headers = {"Authorization": f"Bearer {token}", **(headers or {})}
         try:
