@@ -212,6 +212,8 @@ async def serve(app: Any, bound: socket.socket) -> None:
         app, interface="asgi3", lifespan="off", ws="none", log_config=None, access_log=False
     )
     server = _Server(config)
+    # asyncio turns off Nagle's 40 ms delay only for a socket that names its protocol.
+    bound = socket.socket(bound.family, bound.type, socket.IPPROTO_TCP, bound.detach())
 
     async def stop() -> None:
         try:
