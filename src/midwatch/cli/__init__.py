@@ -1,6 +1,5 @@
 """The `midwatch` command. It parses, calls and renders; heavy imports wait until needed."""
 
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 from cyclopts import App, Parameter
 
-from midwatch.cli.output import Json, local_time, print_json, say
+from midwatch.cli.output import Json, even_unheard, local_time, print_json, say
 from midwatch.cli.progress import progress_bar
 from midwatch.core.clock import spoken
 from midwatch.core.errors import InvalidInput
@@ -181,9 +181,10 @@ def _held_back(json: bool) -> Iterator[Callable[[str], object]]:
             finished = True
         finally:
             spool.seek(0)
-            sys.stdout.flush()
-            while (finished or not json) and (chunk := spool.read(65_536)):
-                sys.stdout.buffer.write(chunk.encode()) if json else sys.stdout.write(chunk)
+            with even_unheard():
+                sys.stdout.flush()
+                while (finished or not json) and (chunk := spool.read(65_536)):
+                    sys.stdout.buffer.write(chunk.encode()) if json else sys.stdout.write(chunk)
 
 
 def _report(

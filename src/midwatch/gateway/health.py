@@ -164,11 +164,14 @@ def _had_a_turn(entry: Entry) -> bool:
 
 
 def attention(overview: Overview) -> list[Problem]:
+    messages, listed = overview.messages, "messages list --state"
     return [
-        Problem(code, f"{count:,} {state} message(s): see `midwatch messages list --state {state}`")
-        for code, state, count in (
-            ("dead-letters", "failed", overview.messages["failed"]),
-            ("held", "held", overview.messages["held"]),
+        Problem(code, f"{count:,} {what}: see `midwatch {command}`")
+        for code, count, what, command in (
+            ("dead-letters", messages["failed"], "failed message(s)", f"{listed} failed"),
+            ("held", messages["held"], "held message(s)", f"{listed} held"),
+            ("effect-unknown", overview.unknown_effects, "unknown outcome(s)", "resolve"),
+            ("approval-waiting", overview.pending_approvals, "approval(s)", "approvals list"),
         )
         if count
     ]

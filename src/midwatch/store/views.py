@@ -57,6 +57,8 @@ class Overview(Struct, frozen=True):
     parked: dict[str, str]
     journal: list[journal.Chain]
     put_off: dict[str, Line] = {}  # the message that has waited longest for another try
+    unknown_effects: int = 0
+    pending_approvals: int = 0
 
 
 def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
@@ -186,6 +188,7 @@ def overview(db: Connection, now: int) -> Overview:
         return Line(count, max(now - since, 0) / 1000, error)
 
     counters, lanes = dict(db.run("counters")), db.run("lane_waits")
+    ((unknown_effects, pending_approvals),) = db.run("gate_waits")
     return Overview(
         messages={state: counters.get(state, 0) for state in MESSAGE_STATES},
         waiting={lane: line(*rest) for lane, state, *rest in lanes if state == "queued"},
@@ -194,4 +197,6 @@ def overview(db: Connection, now: int) -> Overview:
         parked=dict(db.run("parked_chats")),
         journal=journal.chains(db),
         put_off={message: line(1, *rest) for message, *rest in db.run("longest_put_off")},
+        unknown_effects=unknown_effects,
+        pending_approvals=pending_approvals,
     )

@@ -55,3 +55,7 @@ FROM messages m WHERE m.state = :state AND m.closed_at IS NULL AND m.seq > :afte
     SELECT 1 FROM updates u WHERE u.message = m.id AND u.expects <> 'answer'
   ))
 ORDER BY m.seq LIMIT :limit;
+
+-- name: gate_waits
+SELECT (SELECT count(*) FROM effects WHERE (state = 'running' OR state = 'unknown') AND state = 'unknown'),
+       (SELECT count(*) FROM approvals WHERE (state = 'pending' OR state = 'approved') AND state = 'pending');
