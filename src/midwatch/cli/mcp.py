@@ -33,7 +33,7 @@ def mcp(
         The gateway's config file. Without it, MIDWATCH_URL and MIDWATCH_AGENT_TOKEN are used.
     """
     if not (find_spec("mcp") and find_spec("mcp_types")):  # the second came with version 2
-        raise ConfigError("this needs the MCP SDK. Run: pip install 'midwatch[mcp]'")
+        raise ConfigError("this needs the MCP SDK. Run: pip install '.[mcp]' in Midwatch's folder")
     from midwatch.server import mcp as proxy
 
     proxy.run(proxy.assemble(name, command, url, listen, config))

@@ -44,7 +44,9 @@ def _database(value: object) -> Path | Server:
         try:
             from midwatch.witness.checks.postgres import Postgres
         except ImportError:
-            raise ValueError("needs a driver. Run: pip install 'midwatch[postgres]'") from None
+            raise ValueError(
+                "needs a driver. Run: pip install '.[postgres]' in Midwatch's folder"
+            ) from None
         return Postgres.at(found)
     if "://" in found or "password=" in found or not found.isprintable():
         raise ValueError('must be the path of a SQLite file, or "postgresql://USER@HOST/NAME"')
