@@ -135,8 +135,9 @@ async def test_a_call_that_a_crash_cuts_off_keeps_its_reservation(unstarted, pro
     await provider.wait_for(lambda: provider.requests)
     await site.rig.clock.settle()
     site.rig.store.transact = for_ever
-    await site.rig.crash()
+    asking.cancel()  # or the server would wait for it
     await asyncio.gather(asking, return_exceptions=True)
+    await site.rig.crash()
     await site.rig.start()
     assert await statuses(site, 1) == [402]
     report = await site.report()
@@ -171,6 +172,43 @@ async def test_a_failing_store_stops_only_calls_with_a_budget(
     await clock.run(5)
     report = await site.report()
     assert (report.calls, report.failed) == (1, status != 200)
+
+
+async def test_a_call_that_the_store_failed_to_take_still_counts(unstarted, provider, monkeypatch):
+    site, release = await unstarted.start("daily_budget_tokens = 100_000"), asyncio.Event()
+    await site.ask()
+    await site.report()
+
+    async def full(*_, **__):
+        raise StoreRefused("the disk is full")
+
+    async def held(*_):
+        provider.answer = None
+        await release.wait()
+        return web.json_response(fake.message("Hi", {"input_tokens": 1, "output_tokens": 9_000}))
+
+    provider.answer = held
+    with monkeypatch.context() as failing:
+        failing.setattr(site.rig.store, "transact", full)
+        asking = asyncio.create_task(site.ask(max_tokens=9_000))
+        await provider.wait_for(lambda: len(provider.requests) == 2)
+        assert (await site.ask(max_tokens=95_000))[0] == 503
+    assert (await site.ask(max_tokens=95_000))[0] == 402
+    release.set()
+    assert (await asking)[0] == 200
+    await site.rig.clock.run(5)
+    assert (await site.ask(max_tokens=90_000))[0] == 200
+
+
+async def test_the_breaker_stops_a_request_that_is_given_up_and_sent_again(unstarted, provider):
+    site = await unstarted.start("[meter]\nbreaker = 1")
+    provider.answer = for_ever
+    asking = asyncio.create_task(site.ask())
+    await provider.wait_for(lambda: provider.requests)
+    asking.cancel()
+    await site.report()
+    provider.answer = None
+    assert [(await site.ask(text))[0] for text in ("Hello", "Something else")] == [429, 200]
 
 
 async def test_the_breaker_stops_the_same_request_for_a_while(unstarted, provider, clock):

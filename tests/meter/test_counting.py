@@ -5,10 +5,11 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midwatch.core.usage import NANO
+from midwatch.core.usage import NANO, Usage
 from midwatch.meter import estimates, prompts, usage
 from midwatch.meter.prices import Prices
 from midwatch.meter.replies import Reading
+from midwatch.meter.settings import Price
 from tests.meter import provider as fake
 from tests.meter.support import CHAT
 from tests.support.clock import START_MS
@@ -84,6 +85,28 @@ def test_prices_follow_the_provider_the_lifetime_and_the_size():
     assert usd(million, "text-embedding-3-small") == 0.02
     assert usd(million, "gpt-4o", "https://api.anthropic.com") is None
     assert usd(million, "qwen3") is None
+
+
+@pytest.mark.parametrize("model", ["free-writes", "sonar-pro"])
+def test_a_reservation_covers_cheap_writes_and_a_fee_for_each_request(model):
+    prices = {"free-writes": Price(input=3, output=15, cache_write=0)}
+    tariff = Prices("https://api.perplexity.ai", prices).of(model, at=START_MS)
+    reserved = tariff.at_most(estimates.Estimate(model, 1_000, 100, False, {}))
+    assert reserved == pytest.approx(tariff.nano(Usage(input=1_000, output=100)), abs=1)
+
+
+async def test_a_reply_that_cannot_be_read_is_recorded_all_the_same(site, provider, monkeypatch):
+    nested = b'{"content":' + b"[" * 600 + b"]" * 600 + b"}"
+    provider.answer = lambda *_: web.Response(body=nested, content_type="text/plain")
+    await site.ask()
+    await site.report()
+    monkeypatch.setattr(usage, "read", lambda _: 1 / 0)
+    await site.ask()
+    report = await site.report()
+    assert report.calls == 2
+    assert [(each.error, each.count) for each in report.failures] == [
+        ("its reply could not be read", 1)
+    ]
 
 
 async def reply_with(site, provider, said, model):

@@ -273,6 +273,16 @@ async def test_an_upstream_that_is_down_gives_a_502_and_costs_nothing(site, prov
     assert (await site.report()).usd == 0
 
 
+async def test_a_502_does_not_repeat_a_key_in_the_query(site, provider):
+    def garble(request, _):
+        request.transport.write(b"no HTTP\r\n\r\n")
+        return web.Response()
+
+    provider.answer = garble
+    status, said = await site.post(f"{CHAT}?key=hush", {})
+    assert (status, "hush" in said["error"]["message"]) == (502, False)
+
+
 async def test_a_request_past_the_limit_is_refused(site, provider, monkeypatch):
     monkeypatch.setattr(proxy, "REQUEST_BYTES", 1_000)
     status, said = await site.ask("x" * 1_000)

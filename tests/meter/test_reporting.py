@@ -1,8 +1,11 @@
+import asyncio
 import csv
 import io
+import json
 
 from aiohttp import web
 
+from midwatch.cli.cost import cost
 from tests.meter import provider as fake
 from tests.meter.support import Site, Talk
 from tests.support.checks import Watched
@@ -37,7 +40,14 @@ async def rewriting(site, count, name=None):
     return await site.report()
 
 
-async def test_cost_gives_the_same_figures_as_a_table_as_json_and_as_csv(unstarted, provider):
+async def test_cost_gives_the_same_figures_as_a_table_as_json_and_as_csv(
+    unstarted, provider, capsys, monkeypatch
+):
+    async def printed(**options):
+        await asyncio.to_thread(cost, **options)
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(unstarted.rig.folder)
     site = await unstarted.start("daily_budget_usd = 20")
     await rewriting(site, 2, '=SUM(A1), "é"')
     billed = list(provider.billed)
@@ -48,7 +58,7 @@ async def test_cost_gives_the_same_figures_as_a_table_as_json_and_as_csv(unstart
     assert found["cache_write_tokens"] == sum(u["cache_creation_input_tokens"] for u in billed)
     assert [(each["cause"], each["count"]) for each in found["rewrites"]] == [("system", 2)]
 
-    shown = (await midwatch("cost", cwd=site.rig.folder)).out
+    shown = await printed()
     for words in (
         f"cost ${found['usd']:.4f}",
         "block 1 changed at its start",
@@ -56,12 +66,12 @@ async def test_cost_gives_the_same_figures_as_a_table_as_json_and_as_csv(unstart
     ):
         assert words in shown
 
-    sheet = await midwatch("cost", "--csv", "--by", "conversation", cwd=site.rig.folder)
-    (row,) = csv.DictReader(io.StringIO(sheet.out))
+    sheet = await printed(as_csv=True, by="conversation")
+    (row,) = csv.DictReader(io.StringIO(sheet))
     assert (row["conversation"], float(row["usd"])) == ('\'=SUM(A1), "é"', found["usd"])
 
-    later = await midwatch("cost", "--since", "2030-01-01", "--json", cwd=site.rig.folder)
-    assert (later.json["calls"], later.json["usd"]) == (0, 0)
+    later = json.loads(await printed(since="2030-01-01", json=True))
+    assert (later["calls"], later["usd"]) == (0, 0)
 
 
 async def test_metrics_count_what_is_known(unstarted):

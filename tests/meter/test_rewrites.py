@@ -5,11 +5,13 @@ import pytest
 from aiohttp import web
 
 from tests.meter import fleet
+from tests.meter import provider as fake
 from tests.meter.support import (
     CHAT,
     GPT,
     MESSAGES,
     RESPONSES,
+    SONNET,
     Talk,
     image,
     prose,
@@ -98,8 +100,10 @@ async def with_history(site, **options):
     return await talk.turns(2)
 
 
-@pytest.mark.parametrize("header", [None, "chat-1"])
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    ("change", "header"),
+    [*((change, None) for change in CHANGES), ("tools reordered", "c"), ("window slid", "c")],
+)
 async def test_the_first_thing_that_changed_is_named(site, change, header):
     """Field case 36."""
     talk = await with_history(site, named=header)
@@ -212,6 +216,77 @@ async def test_a_side_call_under_the_same_header_is_no_rewrite(site):
     await title.turns()
     await talk.turns()
     assert await named(site) == []
+
+
+async def test_a_sub_agent_or_a_title_for_the_same_words_is_no_rewrite(site):
+    for name, tools in (("sub-agent", [tool("read")]), ("title", [])):
+        talk, side = await Talk(site, name, name).turns(), Talk(site, "task", name)
+        side.tools, side.system = tools, [prose(name, 1_500)]
+        side.messages = side.add().messages if tools else talk.messages
+        await side.send()
+    assert await named(site) == []
+
+
+@pytest.mark.parametrize("model", [SONNET, "an-alias"])
+async def test_what_follows_the_last_marker_was_never_cached_and_is_no_rewrite(site, model):
+    talk = Talk(site)
+    talk.marker, talk.model = None, model
+    await talk.turns(4)
+    assert await named(site) == []
+    CHANGES["tool edited"][0](talk)
+    await talk.turns()
+    assert (await site.report()).rewrite_share == pytest.approx(0.5, abs=0.01)
+
+
+async def test_without_a_marker_nothing_is_cached_and_so_nothing_is_rewritten(site, clock):
+    for stamp in ("12:00", "12:01", "12:01"):
+        await site.ask(conversation="c", system=f"{stamp} {prose('rules', 2_000)}")
+        clock.skip(400)
+    assert await named(site) == []
+
+
+async def test_a_count_of_zero_that_is_left_out_hides_no_rewrite(site, provider):
+    talk = await Talk(site, api=CHAT).turns(2)
+    said = {"prompt_tokens": 4_000, "completion_tokens": 1, "prompt_tokens_details": None}
+    provider.answer = lambda *_: web.json_response(fake.completion("Hi", said))
+    CHANGES["timestamp first"][0](talk)
+    await talk.turns(2)
+    assert await named(site) == [CHANGES["timestamp first"][1]]
+
+
+def _ending_in(*blocks):
+    said = [("user", "Hello"), ("assistant", "Yes?"), ("user", list(blocks))]
+    return {"messages": [{"role": role, "content": content} for role, content in said]}
+
+
+PAIRS = {
+    "a short system prompt": (None, {"system": "It is 12:00."}, {"system": "It is 12:01."}),
+    "another system prompt": ("c", {"system": prose(1, 900)}, {"system": prose(2, 500)}),
+    "the last result": (None, _ending_in(result(1)), _ending_in(result(1, 5))),
+    "a trailing note": (None, _ending_in("Go on.", "Step 1"), _ending_in("Go on.", "Step 2")),
+    "another question": (None, _ending_in("Why?"), _ending_in("How?")),
+}
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+async def test_the_same_call_again_but_for_one_thing_is_a_rewrite(site, provider, pair):
+    usage = {"input_tokens": 3, "cache_creation_input_tokens": 2_000, "output_tokens": 1}
+    provider.answer = lambda *_: web.json_response(fake.message("Hi", usage))
+    header, *bodies = PAIRS[pair]
+    for body in bodies:
+        await site.ask(conversation=header, **body)
+    report, causes = await site.report(), [] if pair == "another question" else list(bodies[0])
+    assert [each.cause for each in report.rewrites] == causes
+    assert report.rewrite_share == len(causes) / 2
+
+
+async def test_a_bare_prompt_is_compared_and_an_embedding_is_not(site, provider):
+    said = {"prompt_tokens": 900, "completion_tokens": 1, "cached_tokens": 1}
+    provider.answer = lambda *_: web.json_response(fake.completion("Hi", said))
+    for seed in range(2):
+        await site.post("/v1/completions", {"prompt": prose(seed, 900)}, "c")
+        await site.post("/v1/embeddings", {"input": [prose(seed, 900)]}, "c")
+    assert [cause for cause, _, _ in await named(site)] == ["messages"]
 
 
 async def test_a_failed_call_does_not_hide_the_rewrite_in_its_retry(site, provider):

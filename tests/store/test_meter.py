@@ -31,6 +31,7 @@ def ending(nano=10, continues=None):
         nano=nano,
         charged_nano=nano,
         charged_tokens=10,
+        fresh=3,
         miss=Miss("tools", "tool-set", "added a", 3, 5, -(2**63), 2**63 - 1),
         trace=Trace(b"\0shape", [-(2**63), 7], continues),
     )

@@ -11,7 +11,7 @@ from midwatch.meter.call import Call
 from midwatch.meter.headroom import Headroom
 from midwatch.meter.totals import Totals
 from midwatch.store.meter import calls
-from midwatch.store.meter.budgets import Cap, Refusal
+from midwatch.store.meter.budgets import Cap, Charge, Refusal
 from midwatch.store.meter.calls import Ending
 from midwatch.store.store import Store
 
@@ -26,6 +26,7 @@ class Books:
         self._store = store
         self._headroom = Headroom()
         self._put_off: list[tuple[Call, Sequence[Cap]]] = []
+        self._unstored: dict[str, Charge] = {}  # a write failed, and they count all the same
         self._writes: set[asyncio.Task[Refusal | None]] = set()
 
     def need_room(self) -> None:
@@ -70,7 +71,8 @@ class Books:
     async def _begin(
         self, call: Call, caps: Sequence[Cap], keys: list[int], *, enforce: bool
     ) -> Refusal | None:
-        rooms, begin = None, partial(calls.begin, enforce=enforce)
+        unstored = list(self._unstored.values())
+        rooms, begin = None, partial(calls.begin, enforce=enforce, unstored=unstored)
         try:
             found = await self._store.transact(
                 begin, call.opening, caps, keys, call.link, needs_room=True
@@ -79,15 +81,26 @@ class Books:
                 return found
             rooms = found
             return None
+        except Unavailable:
+            self._unstored.setdefault(call.charge.id, call.opening.charge(call.conversation))
+            raise
         finally:
             self._headroom.written(call.charge, caps, rooms)
 
     async def _end(self, call: Call, ending: Ending) -> None:
-        store, explain = self._store, partial(call.explained, ending)
-        stored = await store.persist(
-            lambda _: store.transact(calls.end, call.opening, explain), None
-        )
-        self.totals.add(call.opening, stored)
+        async def write(how: Ending) -> Ending:
+            try:
+                explain = partial(call.explained, how)
+                return await self._store.transact(calls.end, call.opening, explain)
+            except Unavailable:
+                charge = call.opening.charge(call.conversation)
+                owed = charge._replace(nano=how.charged_nano, tokens=how.charged_tokens)
+                self._unstored[charge.id] = owed
+                self._headroom.forget()
+                raise
+
+        self.totals.add(call.opening, await self._store.persist(write, ending))
+        self._unstored.pop(call.charge.id, None)
 
     def _spawn(
         self, call: Call, write: Coroutine[None, None, Refusal | None]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from midwatch.core.clock import Clock, spoken
 from midwatch.store.meter.budgets import Refusal
+from midwatch.store.meter.calls import Outcome
 
 _WINDOW_S = 300
 _TRIAL_EVERY_S = 10
@@ -40,14 +41,16 @@ class Breaker:
             streak.tried_at = now
         return None
 
-    def note(self, target: str, request: bytes, *, failed: bool, billed: bool) -> None:
+    def note(self, target: str, request: bytes, outcome: Outcome, *, billed: bool) -> None:
         """Sending again what the provider refused is a retry, and is no repeat."""
         now = self._clock.monotonic()
         if billed:
             self._repeats.setdefault(request, deque(maxlen=self._limit)).append(now)
             self._repeats.move_to_end(request)
-        streak = self._streaks.pop(target, _Streak())
-        if failed:
+        if outcome == "ok":
+            self._streaks.pop(target, None)
+        elif outcome == "failed":
+            streak = self._streaks.pop(target, _Streak())
             self._streaks[target] = _Streak(streak.failures + 1, now)
         for remembered in (self._repeats, self._streaks):
             if len(remembered) > _MOST_REMEMBERED:

@@ -29,13 +29,15 @@ class Call:
     def __init__(
         self, upstream: str, raw: bytes, labels: Labels, prices: Prices, output: int, at: int
     ) -> None:
-        """`output` is the tokens that it is taken to write, if it sets no limit."""
+        """`output` is the tokens that it is taken to write, if it sets no limit. With 0 it is an
+        embedding, whose input no cache holds and no later call continues."""
         self.reading = Reading()
         self.status: int | None = None
         self.was_sent = False
         self.sameness = sha256(raw).digest() + repr((upstream, labels.conversation)).encode()
         self._body, self._named, self._prices = loose.decode(raw) or {}, labels.conversation, prices
         self._estimate = guess = estimates.read(self._body, raw, output)
+        self._is_prompt = output > 0
         self._parent: Parent | None = None
         self._tariff = prices.of(guess.model, at=at, context=guess.context)
         self.opening = Opening(
@@ -63,7 +65,7 @@ class Call:
 
     def study(self) -> list[int]:
         """Gives the keys under which to look for the calls that it may follow."""
-        body, self._body = self._body, {}
+        body, self._body = self._body if self._is_prompt else {}, {}
         self._search = Search(prompts.read(self.opening.upstream, body), self._named)
         return self._search.wanted()
 
@@ -71,6 +73,11 @@ class Call:
         self._parent = self._search.parent(found)
         self.conversation = self._search.conversation(self._parent, f"~{self.opening.id}")
         return self.conversation
+
+    def unknown(self, outcome: Outcome, error: str | None) -> Ending:
+        """The provider may have billed it in full, so its reservation stands."""
+        nano, tokens = self.opening.nano, self.opening.tokens
+        return Ending(outcome=outcome, error=error, charged_nano=nano, charged_tokens=tokens)
 
     def ending(self, outcome: Outcome | None, why: str | None) -> Ending:
         """`outcome` and `why` are given where the reply did not come to its end."""
@@ -81,7 +88,7 @@ class Call:
         if (usage := reading.usage) is None:
             if not self.may_be_billed:
                 return replace(ending, usage=_NOTHING, nano=0)
-            return replace(ending, charged_nano=opening.nano, charged_tokens=opening.tokens)
+            return self.unknown(outcome, error)
         context = self._estimate.context | reading.context
         names = (prompts.name(reading.model), opening.model)
         self._tariff = tariff = self._prices.of(*names, at=opening.at, context=context)
@@ -114,14 +121,17 @@ class Call:
 
     def explained(self, ending: Ending) -> tuple[str, Ending]:
         """With its conversation, and what it shows of the cache. Call it only after `link`."""
-        usage, tariff, request = self.reading.usage, self._tariff, self._search.request
-        if usage is None and ending.outcome != "ok":  # its retry follows the call before it
-            return self.conversation, ending
-        hosted = bool(tariff and tariff.is_hosted)
-        miss = usage and misses.find(self._parent, request, usage, self.opening.at, hosted=hosted)
-        if usage and miss and tariff:
-            miss = replace(miss, nano=tariff.beyond_a_read(usage, miss.tokens))
-        return self.conversation, replace(ending, miss=miss, trace=self._trace())
+        usage = None if ending.usage is _NOTHING else ending.usage
+        tariff, request = self._tariff, self._search.request
+        if not self._is_prompt or (usage is None and ending.outcome != "ok"):
+            return self.conversation, ending  # a retry follows the call before it
+        if usage:
+            miss = misses.find(self._parent, request, usage, self.opening.at, tariff)
+            if miss and tariff:
+                miss = replace(miss, nano=tariff.beyond_a_read(usage, miss.tokens))
+            fresh = max(misses.added(usage, request.prompt, tariff), miss.tokens if miss else 0)
+            ending = replace(ending, miss=miss, fresh=fresh)
+        return self.conversation, replace(ending, trace=self._trace())
 
     def _trace(self) -> Trace:
         request, parent = self._search.request, self._parent

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import msgspec
 
 from midwatch.core.logs import log
-from midwatch.meter.prompts import Prompt, Request, digest
+from midwatch.meter.prompts import RESULT, Prompt, Request, digest
 from midwatch.store.meter.calls import Earlier
 
 _TURNS_BACK = 3
 _PARTS = ("upstream", "model", "tools", "system")
 _TELLING_BYTES = 200  # a text as long as this is no coincidence, as "hello" would be
+_STAMP_BYTES = 32  # by which a time or a count may change a text's size
 _decode = msgspec.msgpack.Decoder(Prompt).decode
 
 
@@ -98,14 +99,18 @@ class Search:
         if other.call.continued and self._named is None:
             return False
         # With only an opening to go by, it is the same call again if just one thing differs.
+        is_alike = self._nearness(other)[1] >= len(_PARTS) - 1
+        if self._named is not None:
+            return is_alike or self._is_same_agent(other.prompt)
         is_telling = sum(block.size for block in self._prompt.blocks) >= _TELLING_BYTES
-        is_alike = self._nearness(other)[1] >= len(_PARTS) - 1 or self._named is not None
-        return is_alike and (is_telling or self._is_same_agent(other.prompt))
+        ours, theirs = (sum(t.size for t in each.system) for each in (self._prompt, other.prompt))
+        is_as_long = abs(ours - theirs) <= _STAMP_BYTES
+        return is_alike and (is_telling or is_as_long or self._is_same_agent(other.prompt))
 
     def _is_same_agent(self, other: Prompt) -> bool:
-        """Not so for a side call, such as one for a title, which has a system prompt of its own."""
-        ours = self._prompt
-        if ours.system == other.system or set(ours.tools) & set(other.tools):
+        """Not so for a title's call or a sub-agent's, with its own prompt and fewer tools."""
+        ours, tools, theirs = self._prompt, set(self._prompt.tools), set(other.tools)
+        if ours.system == other.system or (tools & theirs and not tools < theirs):
             return True
         return any(
             a.pieces[:1] == b.pieces[:1] or a.ending == b.ending
@@ -128,10 +133,20 @@ class Search:
         shared = self._shared(other)
         if resumes and (len(shared) > 1 or sum(shared.values()) >= _TELLING_BYTES):
             return True
-        if resumes and self._named is not None:
+        if (resumes and self._named is not None) or self._retouches(other):
             return True
         distinct = len({block.digest for block in theirs.blocks})
         return len(ours.turns) > len(theirs.turns) and 2 * len(shared) >= distinct
+
+    def _retouches(self, other: Parent) -> bool:
+        """The same call again, but for its last tool result or a note after its last message.
+        Another question after the same examples is not that."""
+        ours, theirs = self._prompt.blocks, other.prompt.blocks
+        if not 0 < other.common == len(ours) - 1 == len(theirs) - 1:
+            return False
+        is_short = max(ours[-1].size, theirs[-1].size) < _TELLING_BYTES
+        is_note = is_short and ours[-1].message == ours[-2].message
+        return is_note or ours[-1].kind == theirs[-1].kind == RESULT
 
     def _shared(self, other: Parent) -> dict[int, int]:
         ours = set(self._digests)

@@ -43,7 +43,11 @@ class Metered:
     def end(self, outcome: Outcome | None = None, why: str | None = None) -> None:
         if record := self._record:
             self._record = None
-            record(self._call.ending(outcome, why))
+            ending = self._call.unknown("failed", "its reply could not be read")
+            try:
+                ending = self._call.ending(outcome, why)
+            finally:
+                record(ending)
 
     def broke(self, error: BaseException) -> None:
         if isinstance(error, http.NEVER_SENT):
@@ -99,9 +103,8 @@ class Meter:
 
         def record(ending: Ending) -> None:
             self.books.settle(call, ending)
-            if call.was_sent and ending.outcome != "abandoned" and not labels.message:
-                failed = ending.outcome == "failed"
-                self._breaker.note(target, call.sameness, failed=failed, billed=call.may_be_billed)
+            if call.was_sent and not labels.message:
+                self._breaker.note(target, call.sameness, ending.outcome, billed=call.may_be_billed)
 
         metered = Metered(call, record)
         self._under_way += 1

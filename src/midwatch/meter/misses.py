@@ -7,6 +7,7 @@ from midwatch.core.clock import spoken
 from midwatch.core.usage import Usage
 from midwatch.meter import changes
 from midwatch.meter.linking import Parent
+from midwatch.meter.prices import Tariff
 from midwatch.meter.prompts import Prompt, Request
 from midwatch.store.meter.calls import Miss
 
@@ -17,32 +18,54 @@ _LOOKBACK_BLOCKS = 20
 
 
 def find(
-    parent: Parent | None, request: Request, usage: Usage, at: int, *, hosted: bool
+    parent: Parent | None, request: Request, usage: Usage, at: int, tariff: Tariff | None
 ) -> Miss | None:
-    """`hosted` is whether the model is a provider's, with a price for cache reads."""
-    if usage.cache_read is None and usage.cache_write is None:
-        return None  # this server does not say
     if parent is None:
         new = Miss("new", "new", "a new conversation", usage.cache_write or 0)
         return new if new.tokens else None
     if (before := parent.call.usage) is None:
         return None
+    if not (_speaks_of_a_cache(usage) or before.cache_read):
+        return None  # this server does not say. Some that do leave out a count of 0
+    hosted = bool(tariff and tariff.is_hosted)
     caches = any(each.cache_read or each.cache_write for each in (before, usage))
     if not caches and hosted and before.prompt < _LEAST_HOSTED_TOKENS:
         return None
-    if not (tokens := _lost(before, usage)):
+    is_exact = bool(usage.cache_write) or _counts_writes(before, parent.prompt, tariff)
+    if not (tokens := _lost(before, usage, is_exact=is_exact)):
         return None
     idle_s = (at - parent.call.at) / 1000
     why = _why(parent.prompt, request, idle_s)
+    if why.kind == "evicted" and not _speaks_of_a_cache(usage):
+        return None
     if why.cause == "expired" and not caches and not (hosted and why.kind == "expired"):
         return None  # for all we know, it caches nothing
     return replace(why, tokens=tokens)
 
 
-def _lost(before: Usage, now: Usage) -> int:
+def added(usage: Usage, prompt: Prompt, tariff: Tariff | None) -> int:
+    """To the cache. A provider that counts no writes caches all of its input."""
+    if _counts_writes(usage, prompt, tariff):
+        return usage.cache_write or 0
+    return usage.input if _speaks_of_a_cache(usage) else 0
+
+
+def _speaks_of_a_cache(usage: Usage) -> bool:
+    return usage.cache_read is not None or usage.cache_write is not None
+
+
+def _counts_writes(usage: Usage, prompt: Prompt, tariff: Tariff | None) -> bool:
+    """Some always say 0. Others mean it: what follows the last marker is never cached."""
+    if usage.cache_write != 0:
+        return usage.cache_write is not None
+    stops_short = max(prompt.markers, default=prompt.length) < prompt.length
+    return bool((usage.cache_read and stops_short) or (tariff and tariff.charges_for_writes))
+
+
+def _lost(before: Usage, now: Usage, *, is_exact: bool) -> int:
     """Where writes are counted, the cache is known to the token."""
     read = now.cache_read or 0
-    if before.cache_write or now.cache_write:
+    if is_exact:
         held = (before.cache_read or 0) + (before.cache_write or 0)
         return max(min(held - read, now.fresh), 0)
     lost = min(before.prompt - read, now.input)

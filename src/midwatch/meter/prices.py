@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from genai_prices import Usage as Counts
 from genai_prices.data_snapshot import get_snapshot
@@ -27,12 +27,17 @@ class Tariff:
     def __init__(self, prices: ModelPrice, *, configured: bool) -> None:
         self.configured = configured
         self._prices = prices
-        self._rates: dict[tuple[int, bool], tuple[float, float]] = {}
+        self._rates: dict[tuple[int, bool], tuple[int, float, float]] = {}
 
     @property
     def is_hosted(self) -> bool:
         """As far as prices tell: it has a cache, and a provider's rules for it."""
         return self._prices.cache_read_mtok is not None
+
+    @cached_property
+    def charges_for_writes(self) -> bool:
+        """Then the provider counts them, and a count of 0 means that it has cached nothing."""
+        return self.nano(Usage(input=0, cache_write=1_000)) > self.nano(Usage(input=1_000))
 
     def nano(self, usage: Usage) -> int:
         counts = {
@@ -47,16 +52,20 @@ class Tariff:
         return round(self._prices.calc_price(given)["total_price"] * NANO)
 
     def at_most(self, guess: Estimate) -> int:
-        """With all of its input written to the cache. A caller waits for this, and `nano` is slow;
-        so the two rates are kept for each size of prompt."""
+        """With all of its input at the dearest rate. A caller waits for this, and `nano` is slow;
+        so the rates are kept for each size of prompt."""
         tokens, output, for_an_hour = guess.input_tokens, guess.output_tokens, guess.for_an_hour
         size = -(-tokens // _TIER_STEP_TOKENS) * _TIER_STEP_TOKENS
         if (size, for_an_hour) not in self._rates:
             written = Usage(input=0, cache_write=size, cache_write_1h=size * for_an_hour)
-            nano, with_output = self.nano(written), self.nano(replace(written, output=size))
-            self._rates[size, for_an_hour] = (nano / size, (with_output - nano) / size)
-        each_input, each_output = self._rates[size, for_an_hour]
-        return math.ceil(tokens * each_input + output * each_output)
+            nano, dearest = max(
+                ((self.nano(each), each) for each in (written, Usage(input=size))),
+                key=lambda pair: pair[0],
+            )
+            fee, more = self.nano(Usage(input=0)), self.nano(replace(dearest, output=size)) - nano
+            self._rates[size, for_an_hour] = (fee, (nano - fee) / size, more / size)
+        fee, each_input, each_output = self._rates[size, for_an_hour]
+        return fee + math.ceil(tokens * each_input + output * each_output)
 
     def beyond_a_read(self, usage: Usage, tokens: int) -> int:
         """How much less it would have cost, had `tokens` more come from the cache."""

@@ -71,6 +71,10 @@ class Prompt(Struct, array_like=True):
     lifetime_s: int | None = None  # where the request decides it
     reply: int | None = None  # by which a later request may name this one's reply
 
+    @property
+    def length(self) -> int:
+        return len(self.tools) + len(self.system) + len(self.blocks)
+
 
 class Request(Struct, frozen=True):
     prompt: Prompt
@@ -118,7 +122,8 @@ class _Reader:
             prompt.tools.append((label or name(tool.get("type")), digest(self._plain(tool))))
         for block in items(body.get("system") or body.get("instructions")):
             self._system(block)
-        for number, message in enumerate(items(body.get("messages") or body.get("input")), 1):
+        said = body.get("messages") or body.get("input") or body.get("prompt")
+        for number, message in enumerate(items(said), 1):
             self._message(number, message if isinstance(message, dict) else {"content": message})
         for option in (*SYSTEM_OPTIONS, *MESSAGE_OPTIONS):
             if body.get(option) is not None:
@@ -179,7 +184,6 @@ class _Reader:
     def _mark(self, holder: Json, ahead: int) -> None:
         prompt, anthropic = self.prompt, holder.get("cache_control")
         if anthropic or holder.get("prompt_cache_breakpoint"):
-            covered = len(prompt.tools) + len(prompt.system) + len(prompt.blocks)
-            prompt.markers.append(covered + ahead)
+            prompt.markers.append(prompt.length + ahead)
         if anthropic:  # the last one covers the most
             prompt.lifetime_s = _LIFETIMES_S.get(text(table(anthropic).get("ttl")), 300)

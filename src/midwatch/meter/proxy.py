@@ -19,6 +19,7 @@ from midwatch.meter.meter import Meter, Metered
 
 REQUEST_BYTES = 64 * 1024 * 1024
 _WRITES = re.compile(r"(?!.*/threads/).*/(messages|completions|responses|responses/compact)", re.S)
+_QUERY = re.compile(r"\?[^\s']+")  # of a URL in an error. It may hold a key
 _HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _HOP |= {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 # Bodies are decoded on the way, to be read. A cookie here would be the console's.
@@ -60,7 +61,7 @@ class Proxy:
                     request.transport.close()
                 return reply
             timed_out = isinstance(error, TimeoutError)
-            said = f"the upstream {name} gave no reply ({describe(error)})"
+            said = f"the upstream {name} gave no reply ({_QUERY.sub('', describe(error))})"
             return refusal(request, CallRefused(said, 504 if timed_out else 502))
         return reply
 

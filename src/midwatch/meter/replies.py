@@ -142,11 +142,13 @@ class Reading:
         self.error = self.error or next(known, "error")
 
 
-def _is_content(value: object) -> bool:
+def _is_content(value: object, depth: int = 8) -> bool:
+    if not depth:
+        return True
     if isinstance(value, list):
-        return any(map(_is_content, value))
+        return any(_is_content(each, depth - 1) for each in value)
     if isinstance(value, dict):
         if "text" in value or value.get("type") == "message":
-            return _is_content(value.get("text") or value.get("content"))
+            return _is_content(value.get("text") or value.get("content"), depth - 1)
         return any(value.values())
     return bool(text(value).strip())

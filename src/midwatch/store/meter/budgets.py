@@ -116,9 +116,10 @@ class Weighed(NamedTuple):
         )
 
 
-def weigh(tx: Tx, charge: Charge, caps: Sequence[Cap]) -> list[Weighed]:
-    """Each of `caps` must cover it."""
-    under_way = [Charge(*row) for row in tx.run("open_model_calls")] if caps else []
+def weigh(tx: Tx, charge: Charge, caps: Sequence[Cap], unstored: Sequence[Charge]) -> list[Weighed]:
+    """Each of `caps` must cover it. `unstored` are those that the store has failed to take."""
+    stored = [Charge(*row) for row in tx.run("open_model_calls")] if caps else []
+    under_way = {each.id: each for each in (*stored, *unstored)}.values()
     found = []
     for cap in caps:
         scope, hours = cap.scope_of(charge) or "", cap.hours(charge.at)

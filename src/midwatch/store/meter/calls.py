@@ -73,6 +73,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     nano: int | None = None
     charged_nano: int = 0
     charged_tokens: int = 0
+    fresh: int = 0  # tokens that it added to the cache, or paid for again
     miss: Miss | None = None
     trace: Trace | None = None
 
@@ -85,11 +86,12 @@ def begin(
     link: Callable[[list[Earlier]], str],
     *,
     enforce: bool = True,
+    unstored: Sequence[Charge] = (),
 ) -> Refusal | list[int]:
     """Gives what is then left under each cap. `link` is given the calls to which `keys` lead, the
     latest first, and names the conversation."""
     conversation = link([_earlier(*row) for row in tx.run("earlier_prompts", keys=list(keys))])
-    weighed = budgets.weigh(tx, call.charge(conversation), caps)
+    weighed = budgets.weigh(tx, call.charge(conversation), caps, unstored)
     if enforce and (over := next((each for each in weighed if each.room < 0), None)):
         budgets.refuse(tx, refusal := over.refusal())
         return refusal
@@ -141,6 +143,7 @@ def _settle(tx: Tx, call: str, ending: Ending) -> None:
         error=ending.error,
         charged_nano=ending.charged_nano,
         charged_tokens=ending.charged_tokens,
+        fresh=ending.fresh,
         **figures,
     )
     budgets.spend(tx, Charge(*row))

@@ -20,7 +20,7 @@ SELECT {charge_row} FROM model_calls WHERE outcome = 'open';
 UPDATE model_calls
 SET ended_at = :now, outcome = :outcome, error = :error, input = :input, cache_read = :cache_read,
     cache_write = :cache_write, output = :output, nano = :nano, charged_nano = :charged_nano,
-    charged_tokens = :charged_tokens
+    charged_tokens = :charged_tokens, fresh = :fresh
 WHERE id = :id
 RETURNING {charge_row};
 
@@ -87,10 +87,7 @@ SELECT outcome, error, COUNT(*) FROM model_calls
 WHERE id >= :first AND outcome NOT IN ('open', 'ok') GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2;
 
 -- name: model_call_sums
-SELECT CAST(COALESCE(SUM(nano), 0) AS BIGINT),
-    CAST(COALESCE(SUM(
-        CASE WHEN cache_read IS NOT NULL THEN COALESCE(NULLIF(cache_write, 0), input) END
-    ), 0) AS BIGINT)
+SELECT CAST(COALESCE(SUM(nano), 0) AS BIGINT), CAST(COALESCE(SUM(fresh), 0) AS BIGINT)
 FROM model_calls WHERE id >= :first;
 
 -- name: misses_since

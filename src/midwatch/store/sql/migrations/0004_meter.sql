@@ -16,6 +16,7 @@ CREATE TABLE model_calls (
     cache_read     INTEGER,
     cache_write    INTEGER,
     output         INTEGER,
+    fresh          INTEGER,           -- added to the cache, or paid for again
     nano           INTEGER,           -- billionths of a dollar
     charged_nano   INTEGER NOT NULL,  -- against budgets: the reservation, until better is known
     charged_tokens INTEGER NOT NULL,
