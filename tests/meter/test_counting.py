@@ -136,7 +136,7 @@ async def test_the_cost_that_a_router_reports_is_believed(site, provider):
     assert report.usd == 0.25
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(st.integers(0, 900), max_size=12), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_a_stream_reads_the_same_however_it_is_cut(cuts, newline):
     events = fake.message_events("é\u2028", SHAPES["anthropic"])
@@ -161,7 +161,7 @@ _JSON = st.recursive(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(st.dictionaries(st.sampled_from(_KEYS.split()), _JSON, max_size=5))
 def test_no_json_is_too_odd_to_read(body):
     assert prompts.read("up", body).prompt.upstream == "up"

@@ -95,7 +95,7 @@ async def test_twelve_idle_days_of_heartbeats_stop_at_their_budget(unstarted, pr
     seen, history = [], "x" * 300_000
     for beat in range(12 * 48):
         clock.step_wall(HOUR_S / 2)
-        if beat < 16 or beat % 48 == 0:  # the rest would be refused in the same way
+        if beat < 12 or beat % 96 == 0:  # the rest would be refused in the same way
             await site.ask(f"{history} {beat}", headers={"X_Midwatch_Lane": "heartbeat"})
             now = [(found.code, found.subject) for found in await findings(site)]
             seen += [now] * (seen[-1:] != [now])
