@@ -329,7 +329,7 @@ def test_bad_usage_is_named_before_anything_starts(monkeypatch):
         with pytest.raises(ConfigError, match=cause):
             command.mcp("shop", *words, **options)
     monkeypatch.setattr(command, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r"pip install 'midwatch\[mcp\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '.\[mcp\]'"):
         command.mcp("shop", *STALL)
 
 

@@ -145,6 +145,20 @@ async def test_a_call_that_a_crash_cuts_off_keeps_its_reservation(unstarted, pro
     assert report.usd is None
 
 
+async def test_a_call_that_a_crash_keeps_from_the_store_altogether_counts_too(unstarted):
+    site = await unstarted.start("daily_budget_tokens = 100_000")
+    await site.ask()
+    await site.report()
+    (before,) = await spent(site)
+    site.rig.store.transact = for_ever
+    assert await statuses(site, 2) == [200, 200]
+    await site.rig.crash()
+    for _ in range(2):
+        await site.rig.start()
+        assert await spent(site) == [pytest.approx(before + 2_000, abs=200)]
+        await site.rig.stop()
+
+
 async def test_under_a_dollar_cap_a_model_needs_a_price_and_the_refusal_gives_the_line(
     unstarted, provider
 ):

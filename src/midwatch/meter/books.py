@@ -9,6 +9,7 @@ from midwatch.core.errors import Unavailable, describe
 from midwatch.core.logs import log
 from midwatch.meter.call import Call
 from midwatch.meter.headroom import Headroom
+from midwatch.meter.slate import Slate
 from midwatch.meter.totals import Totals
 from midwatch.store.meter import calls
 from midwatch.store.meter.budgets import Cap, Charge, Refusal
@@ -21,13 +22,20 @@ _MOST_UNRECORDED = 2_000
 
 
 class Books:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, slate: Slate) -> None:
         self.totals = Totals()
         self._store = store
+        self._slate = slate
         self._headroom = Headroom()
         self._put_off: list[tuple[Call, Sequence[Cap]]] = []
         self._unstored: dict[str, Charge] = {}  # a write failed, and they count all the same
         self._writes: set[asyncio.Task[Refusal | None]] = set()
+
+    async def recover(self) -> None:
+        """What a process that was killed had let through, and had not yet stored."""
+        for call, conversation in list(self._slate.left_over()):
+            await self._store.transact(calls.recover, call, conversation)
+        self._slate.wipe()
 
     def need_room(self) -> None:
         if len(self._writes) >= _MOST_UNRECORDED:
@@ -37,6 +45,8 @@ class Books:
         """Without waiting for the store, if that is safe."""
         is_sound = not self._store.failure and self._store.busy_s < 1
         if caps and not (is_sound and self._headroom.admits(call.charge, caps)):
+            return False
+        if not self._slate.write(call.opening, call.conversation):
             return False
         self._headroom.reserve(call.charge)
         self._put_off.append((call, caps))
@@ -80,6 +90,7 @@ class Books:
             if isinstance(found, Refusal):
                 return found
             rooms = found
+            self._slate.wipe(call.opening.id)
             return None
         except Unavailable:
             self._unstored.setdefault(call.charge.id, call.opening.charge(call.conversation))
@@ -101,6 +112,7 @@ class Books:
 
         self.totals.add(call.opening, await self._store.persist(write, ending))
         self._unstored.pop(call.charge.id, None)
+        self._slate.wipe(call.opening.id)
 
     def _spawn(
         self, call: Call, write: Coroutine[None, None, Refusal | None]
@@ -127,3 +139,4 @@ class Books:
         for task in self._writes:
             task.cancel()
         await self.drain()
+        self._slate.close()

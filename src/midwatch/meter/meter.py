@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from midwatch.core import http
 from midwatch.core.clock import Clock
@@ -15,6 +16,7 @@ from midwatch.meter.breaker import Breaker
 from midwatch.meter.call import Call
 from midwatch.meter.prices import Prices
 from midwatch.meter.settings import MeterSettings, Upstream
+from midwatch.meter.slate import Slate
 from midwatch.store.meter import budgets
 from midwatch.store.meter.budgets import Cap, Refusal
 from midwatch.store.meter.calls import Ending, Outcome
@@ -65,10 +67,15 @@ class Meter:
     """Making one takes a while, and blocks."""
 
     def __init__(
-        self, upstreams: Mapping[str, Upstream], settings: MeterSettings, store: Store, clock: Clock
+        self,
+        upstreams: Mapping[str, Upstream],
+        settings: MeterSettings,
+        state: Path,
+        store: Store,
+        clock: Clock,
     ) -> None:
         self.upstreams = upstreams
-        self.books = Books(store)
+        self.books = Books(store, Slate(state))
         self._settings = settings
         self._caps = settings.all_caps(upstreams)
         self._prices = {name: Prices(up.upstream, up.prices) for name, up in upstreams.items()}

@@ -38,8 +38,11 @@ class Metered:
             url = urlsplit(config.model_url)
             without_user = url._replace(netloc=url.netloc.rpartition("@")[2])
             upstreams[own] = Upstream(upstream=without_user.geturl())
-        meter = await asyncio.to_thread(Meter, upstreams, config.meter, store, clock)
+        meter = await asyncio.to_thread(
+            Meter, upstreams, config.meter, config.process.state, store, clock
+        )
         stack.push_async_callback(meter.books.close)
+        await meter.books.recover()
         await (proxy := Proxy(meter, config.models)).open(stack)
         return cls(meter, proxy, partial(meter.call, own) if own else None)
 

@@ -17,7 +17,9 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "midwatch": _Layout((gateway.DATABASE,), (gateway.LOCK, "gateway.url", "turns", "halts")),
+    "midwatch": _Layout(
+        (gateway.DATABASE,), (gateway.LOCK, "gateway.url", "turns", "halts", "reservations.jsonl")
+    ),
     "openclaw": _Layout((openclaw.SHARED_STORE, openclaw.AGENT_STORES), ("tmp/openclaw*/*.lock*",)),
     "hermes": _Layout(("state.db",), ("gateway.pid", "gateway.lock", "state/gateway.heartbeat")),
 }

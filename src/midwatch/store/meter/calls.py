@@ -157,6 +157,12 @@ def _settle(tx: Tx, call: str, ending: Ending) -> None:
     tx.record(f"call.{ending.outcome}", None, ending.error, call=call, **figures)
 
 
+def recover(tx: Tx, call: Opening, conversation: str) -> None:
+    """It is left open, for the gateway's start to interrupt."""
+    if not tx.run("model_call_outcome", id=call.id):
+        _insert(tx, call, conversation)
+
+
 def interrupt(tx: Tx, cause: str) -> None:
     """The provider may have billed them in full, so their reservations stand."""
     for charge in [Charge(*row) for row in tx.run("open_model_calls")]:
