@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from midwatch.core.errors import MidwatchError
-from midwatch.gate import audit, policy, traces
+from midwatch.gate import audit, policy, traces, transcripts
 from tests.gate.test_rules import rule
 from tests.support.process import midwatch
 
@@ -79,6 +79,34 @@ TAU2 = [
     {"role": "tool", "id": "b", "content": '{"id": 2}', "error": False},
     {"role": "assistant", "content": "", "tool_calls": [{"id": "c", "name": "cancel_reservation"}]},
 ]
+# Tools that the provider runs itself.
+HOSTED = [
+    ANTHROPIC[0],
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "text", "text": "Looking."},
+            *(use("look", key) | {"type": "mcp_tool_use"} for key in "ab"),
+            gave("b", '{"id": 2}') | {"type": "mcp_tool_result"},
+        ],
+    },
+    ANTHROPIC[3],
+]
+HOSTED_ITEMS = [
+    *RESPONSES[:2],
+    {"type": "web_search_call", "id": "a", "status": "completed", "action": {"query": "q"}},
+    {"type": "mcp_call", "id": "b", "name": "look", "arguments": "{}", "output": '{"id": 2}'},
+    {"type": "custom_tool_call", "call_id": "c", "name": "cancel_reservation", "input": "2"},
+]
+# The first call's result comes after the second call, which has failed.
+LATE = [
+    *RESPONSES[:3],
+    {"role": "assistant", "content": [use("look", "b")]},
+    {"type": "function_call_output", "call_id": "a", "output": '{"id": 2}'},
+    {"type": "function_call_output", "call_id": "a", "output": '{"id": 2}'},
+    {"type": "function_call_output", "call_id": "b", "output": "Error: no"},
+    RESPONSES[-1],
+]
 
 
 def lines(values):
@@ -96,14 +124,33 @@ def lines(values):
         json.dumps({"tasks": [], "simulations": [{"reward_info": None, "messages": TAU2}]}),
         lines(ANTHROPIC),
         lines([{"type": "summary"}, *({"type": m["role"], "message": m} for m in ANTHROPIC)]),
+        json.dumps(HOSTED),
+        json.dumps(HOSTED_ITEMS),
+        json.dumps({"input": RESPONSES[:-2], "output": RESPONSES[-2:]}),
+        json.dumps({"messages": OPENAI[:-1], "response": {"choices": [{"message": OPENAI[-1]}]}}),
+        json.dumps({"messages": ANTHROPIC[:-1], "response": ANTHROPIC[-1]}),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_each_format_tells_the_same_story(tmp_path, text):
     (file := tmp_path / "runs.json").write_text(text)
     report = run(file)
     assert (report.runs, report.calls) == (1, 3)
     assert report.by_rule == {"silent": 1, "confirmed": 0, "r": 0}
+
+
+def test_a_late_result_goes_to_its_own_call(tmp_path):
+    (file := tmp_path / "runs.json").write_text(json.dumps(LATE))
+    found = [(c.id, c.result) for c in transcripts.calls(next(traces.read(file)))]
+    assert found == [("a", '{"id": 2}'), ("b", "Error: no"), ("c", None)]
+
+
+def test_a_rule_may_have_any_name_but_a_policy_may_not_be_an_empty_file(tmp_path):
+    (file := tmp_path / "policy.toml").write_text(rule("true", name="don't (ever), Señor!"))
+    assert policy.load(file).tables.rules[0].name == "don't (ever), Señor!"
+    file.write_text("\n")
+    with pytest.raises(MidwatchError, match="is empty"):
+        policy.load(file)
 
 
 RUNS = [{"task_id": n, "reward": n % 2, "traj": OPENAI[: 1 if n == 3 else 9]} for n in range(4)]
@@ -143,8 +190,11 @@ def test_a_file_saved_another_way_gives_the_same_result(tmp_path, how):
         (b'[{"traj": ["hello"]}]', "step 1 is not a message"),
         (b'[{"role": "assistant", "tool_calls": [7]}]', "step 1 is in no shape"),
         (b"[" * 100_000, "nested too deeply"),
+        (b'[{"role": "model", "tool_calls": []}]', "step 1 has the role 'model'"),
+        (b'[{"messages": [{"type": "ai", "data": {}}]}]', "none of its steps is a message"),
+        (b'[{"role": "assistant", "content": [{"toolUse": {}}]}]', "a tool call in a shape"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, data, said):
     (file := tmp_path / "runs.json").write_bytes(data)

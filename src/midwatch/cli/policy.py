@@ -64,6 +64,8 @@ def audit(traces: Path, /, *, policy: Path, json: Json = False) -> int:
 
 def _render(report: "Audit") -> None:
     say(f"{report.violating:,} of {report.runs:,} runs break a rule.")
+    if not report.calls:
+        say("They hold no tool call, so no rule was tried.")
     if scored := report.runs - report.unscored:
         clean = report.rewarded - report.rewarded_and_violating
         for how, passed in (("By outcome:", report.rewarded), ("With process as a gate:", clean)):

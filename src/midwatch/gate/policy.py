@@ -1,6 +1,5 @@
 """A policy file: its tables, and the checks that it must pass to be loaded."""
 
-import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -12,7 +11,7 @@ from msgspec import field
 
 from midwatch.core import config, expressions, toml
 from midwatch.core.config import Settings, Table, Text
-from midwatch.core.errors import InvalidInput
+from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.expressions import Expression, Variables
 from midwatch.store import claims
 from midwatch.store.journal import digest
@@ -29,7 +28,7 @@ OF_A_RESULT: Variables = {"call": object, "result": object}
 # What decides a call when no rule does.
 DEFAULT, EXEMPT, HALT, ONCE = OURS = ("default", "exempt", "halt", "once")
 _FIELDS = ("tool", "args", "text", "together")
-_NAME = re.compile(r"\w[\w .:/-]{0,99}")
+_NAME_CHARS = 100
 
 
 def _compiled(
@@ -69,7 +68,7 @@ class Rule(Settings, frozen=True, kw_only=True):
     shadow: bool = False
 
     def __post_init__(self) -> None:
-        if not _NAME.fullmatch(self.name) or self.name in OURS:
+        if len(self.name) > _NAME_CHARS or not self.name.isprintable() or self.name in OURS:
             raise ValueError(f"name it with up to 100 plain characters, and not {'/'.join(OURS)}")
 
 
@@ -151,7 +150,9 @@ def _matches(name: str, pattern: str) -> bool:
 
 def load(path: Path) -> Policy:
     """Raises ConfigError."""
-    return parse(toml.read_text(path), path)
+    if not (text := toml.read_text(path)).strip():
+        raise ConfigError(f'{path} is empty. To allow every call, write default = "allow"')
+    return parse(text, path)
 
 
 @lru_cache(maxsize=16)

@@ -26,7 +26,7 @@ def parsed(result: object) -> object:
     if isinstance(result, str) and result.lstrip()[:1] in ("{", "["):
         try:
             return plain(json.loads(result, parse_constant=lambda _: None))
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, OverflowError):
             return result
     return result
 

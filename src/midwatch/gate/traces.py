@@ -100,7 +100,7 @@ def is_message(value: object) -> bool:
     if not isinstance(value, dict) or any(isinstance(value.get(key), list) for key in _LISTS[:2]):
         return False
     inner = value.get("message")
-    is_item = str(value.get("type")).startswith("function_call")
+    is_item = str(value.get("type")).endswith(("_call", "_call_output"))
     return "role" in value or is_item or (isinstance(inner, dict) and "role" in inner)
 
 
@@ -110,6 +110,7 @@ def _run(value: object, where: str) -> Run | None:
     messages = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), None)
     if messages is None:
         return None
+    messages = [*messages, *_reply(value)]
     info = value.get("reward_info")
     reward = info.get("reward") if isinstance(info, dict) else value.get("reward")
     if not isinstance(reward, int | float | None):
@@ -118,3 +119,13 @@ def _run(value: object, where: str) -> Run | None:
     name = ", ".join(labels).replace("task_id", "task") or str(value.get("id") or "")
     context = value.get("context")
     return Run(name[:100], reward, messages, context if isinstance(context, dict) else {})
+
+
+def _reply(record: dict[str, Any]) -> list[Any]:
+    """A log of a request may hold the API's answer beside it, and with that the last calls."""
+    reply = inner if isinstance(inner := record.get("response"), dict) else record
+    if isinstance(choices := reply.get("choices"), list):
+        return [choice for choice in choices[:1] if is_message(choice)]
+    if isinstance(output := reply.get("output"), list):
+        return list(filter(is_message, output))
+    return [reply] if reply is not record and is_message(reply) else []
