@@ -1,8 +1,12 @@
 import pytest
 
-from tests.gate.support import APPROVER, KEY
+from midwatch.gate.settings import Approver
+from tests.gate.support import APPROVER, KEY, REFUNDS
 from tests.gate.test_effects import findings
-from tests.support.rig import AGENT, OPERATOR, notices, replies, telegram_table
+from tests.gate.test_halts import halt
+from tests.gate.test_rules import rule
+from tests.relay.support import Agent, config, texts
+from tests.support.rig import AGENT, OPERATOR, for_ever, notices, replies, telegram_table
 
 BY_CHAT = '[gate.approvers.owner]\nchat = "telegram:99"\n'
 
@@ -110,8 +114,9 @@ async def test_stop_cancels_a_message_that_waits(wiring, telegram, clock):
     assert "has been cancelled" in telegram.texts(99)[1]
 
 
-async def test_what_a_chat_cannot_show_whole_cannot_be_approved_there(wiring, telegram, clock):
-    approval = (await wiring.ask("wire", amount=300, note="x" * 7_000))["approval"]
+@pytest.mark.parametrize("note", ["x" * 7_000, "https://a:$(anything)@b"], ids=["long", "hidden"])
+async def test_what_a_chat_cannot_show_cannot_be_approved_there(wiring, telegram, clock, note):
+    approval = (await wiring.ask("wire", amount=300, note=note))["approval"]
     telegram.push(f"/approve {approval}", chat=99)
     await clock.until(lambda: telegram.texts(99)[1:])
     assert "too long to show here" in telegram.texts(99)[1]
@@ -131,3 +136,78 @@ async def test_an_approval_that_comes_before_the_turn_ends_runs_it_again_at_once
     site.rig.reply = reply
     message = await site.rig.ask("wire it")
     assert (replies(message), notices(message)) == (["wired"], [])
+
+
+async def test_a_refusal_that_comes_before_the_turn_ends_is_still_heard(site):
+    await site.start()
+
+    async def reply(turn):
+        answer = await site.ask("wire", turn, amount=300)
+        await site.answer(answer["approval"], approve=False)
+        return answer["verdict"]
+
+    site.rig.reply = reply
+    assert replies(await site.rig.ask("wire it")) == ["deny"]
+
+
+async def test_a_later_message_that_makes_the_same_call_does_not_strand_the_first(site):
+    await site.start()
+    site.rig.reply = lambda turn: site.call("wire", turn, amount=300)
+    first, second = [await site.rig.ask(text) for text in ("wire it", "well?")]
+    await site.answer((await site.pending())[0].id)
+    assert (replies(await site.rig.outcome(first.id)), replies(second)) == (["allow"], ["hold"])
+
+
+async def test_what_an_earlier_attempt_asked_for_is_not_waited_for(site, clock):
+    await site.start()
+
+    async def reply(turn):
+        verdict = await site.call("wire", turn, amount=300, again=len(site.rig.turns) > 1)
+        return verdict if len(site.rig.turns) > 1 else await for_ever()
+
+    site.rig.reply = reply
+    message = await site.rig.submit("wire it")
+    await clock.run(1)
+    await site.restart()
+    assert (await site.rig.outcome(message)).state == "held"
+    await site.answer((await site.pending())[1].id)
+    assert replies(await site.rig.outcome(message)) == ["allow"]
+
+
+async def test_arguments_that_would_be_stored_alike_are_not_one_call(site):
+    await site.start()
+    await site.answer((await site.ask("wire", amount=300, iban="a\ufffd"))["approval"])
+    assert await site.call("wire", amount=300, iban="a\0") == "hold"
+    with pytest.raises(AssertionError, match="Send it as text"):
+        await site.ask("refund", amount=1, order=10**19 + 1)
+
+
+async def test_behind_the_relay_an_owner_approves_and_halts(site, telegram, clock):
+    """The owner is the user too, and the answer is not their latest words."""
+    policy = REFUNDS + rule("user_text == 'wire it'")
+    await site.start(policy, BY_CHAT + config(telegram, channel="allow = [99]"))
+    agent, call = Agent(site.rig, clock), {"amount": 300, "to": "telegram:99"}
+    telegram.push("wire it", chat=99)
+    assert texts(await agent.take()) == ["wire it"]
+    approval = (await site.ask("wire", **call))["approval"]
+    await clock.until(lambda: telegram.texts(99))
+    telegram.push(f"/approve_{approval}", chat=99)
+    assert await agent.take() == []
+    await clock.until(lambda: telegram.texts(99)[1:] == [f"Approved: wire ({approval})."])
+    assert await site.call("wire", **call) == "allow"
+
+    halt(site, "telegram:99")
+    telegram.push("halted", chat=99)
+    telegram.push("free", chat=1)
+    assert texts(await agent.take()) == ["free"]
+    assert (await site.ask("wire", **call))["rule"] == "halt"
+    halt(site, "")
+    halt(site, "telegram:99", None)
+    assert await agent.take() == []
+    halt(site, "", None)
+    assert texts(await agent.poll()) == ["halted"]
+
+
+def test_an_approver_cannot_be_a_group():
+    with pytest.raises(ValueError, match="is a group"):
+        Approver(chat="telegram:-5")

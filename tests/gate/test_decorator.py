@@ -58,6 +58,21 @@ async def test_only_a_tool_that_says_it_had_no_effect_may_be_run_again(site):
     assert len(made) == 2
 
 
+async def test_the_failure_of_a_tool_that_it_calls_does_not_say_that_it_had_no_effect(site):
+    inner, keys = tools()[0], []
+
+    @midwatch.gated
+    async def settle(idempotency_key, **more):
+        keys.append(idempotency_key)
+        return await inner("A1", 900)
+
+    with pytest.raises(midwatch.ToolError, match="may or may not"):
+        await settle(idempotency_key="the model's")
+    with pytest.raises(midwatch.Denied, match="is not known"):
+        await settle()
+    assert [len(key) for key in keys] == [21]
+
+
 async def test_on_error_may_give_an_exception_to_raise(site):
     with pytest.raises(LookupError, match="approval"):
         await tools(on_error=LookupError)[0]("A1", 300)

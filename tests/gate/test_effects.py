@@ -2,6 +2,7 @@ import pytest
 
 from midwatch.gate import policy, results
 from tests.gate.support import REFUNDS
+from tests.gate.test_rules import rule
 from tests.support.checks import Watched
 from tests.support.rig import AGENT, READ, for_ever, replies
 
@@ -152,3 +153,15 @@ async def test_a_call_raises_its_claim_once(site):
     assert "the claim published cannot be made" in checked["error"]
     found = await site.rig.store.read.claims(None, 0, 9)
     assert [claim.values for claim in found] == [{"title": "Report", "url": "/report"}]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [{"id": 10**19 + 1, "note": "a\0"}, f'{{"n": 1{"0" * 400}}}', "[" * 300 + "1" + "]" * 300],
+    ids=["exact", "huge", "deep"],
+)
+async def test_an_odd_result_is_repeated_as_it_came_and_stops_no_other_call(site, result):
+    await site.start(REFUNDS + rule("history.exists(h, h.ok)", "call.tool == 'mail'"))
+    await site.call("refund", order=1, amount=1, result=result)
+    assert (await site.ask("refund", order=1, amount=1))["result"] == result
+    assert await site.call("mail") == "allow"

@@ -1,6 +1,8 @@
 import asyncio
 import signal
 
+import pytest
+
 from midwatch.store.halts import EVERYTHING, Halt
 from tests.gate.support import APPROVER, REFUNDS
 from tests.support.rig import for_ever, replies
@@ -68,3 +70,35 @@ async def test_the_command_works_while_the_gateway_is_frozen(gateway):
     _, answer = await gateway.call("POST", "/v1/decisions", json={"tool": "t", "conversation": "c"})
     assert (answer["verdict"], answer["rule"]) == ("deny", "halt")
     assert (await gateway.cli("resume", "--json")).json == []
+
+
+async def test_asking_again_under_the_same_key_does_not_get_past_a_halt(site):
+    await site.start()
+    await site.ask("mail", key="k")
+    halt(site, "c")
+    with pytest.raises(AssertionError, match="is halted"):
+        await site.ask("mail", key="k")
+
+
+async def test_a_halt_that_comes_and_goes_during_a_slow_lease_strands_nothing(
+    site, clock, monkeypatch
+):
+    await site.start()
+    site.rig.reply = for_ever
+    message = await site.rig.submit("go")
+    await site.rig.until_states("running")
+    lease, go = site.rig.store.lease, asyncio.Event()
+
+    async def slow(free):
+        await go.wait()
+        return await lease(free)
+
+    monkeypatch.setattr(site.rig.store, "lease", slow)
+    await clock.run(6)
+    halt(site, EVERYTHING)
+    await site.rig.until_states("queued")
+    halt(site, EVERYTHING, None)
+    await clock.run(3)
+    site.rig.reply = lambda turn: "done"
+    go.set()
+    assert replies(await site.rig.outcome(message)) == ["done"]

@@ -32,6 +32,8 @@ async def test_another_policy_lists_what_would_change_even_with_a_new_total(site
     other = REFUNDS.replace("<= 500", "<= 250").replace("refunded", "paid") + LOOK_FIRST
     found = [(c.tool, c.was, c.now, c.rule) for c in (await site.replay(other)).changes]
     assert found == [("refund", "allow", "deny", "limit"), ("cancel", "allow", "deny", "r")]
+    doubled = REFUNDS.replace('add = "call.args.amount"', 'add = "call.args.amount * 2"')
+    assert [(c.now, c.rule) for c in (await site.replay(doubled)).changes] == [("deny", "limit")]
 
 
 async def test_why_and_replay_outlive_the_message_the_journal_and_the_policy_file(site):

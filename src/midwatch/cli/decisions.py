@@ -75,9 +75,11 @@ def _list(found: "Sequence[Why]", json: bool, nothing: str) -> None:
 
 
 def story(why: "Why") -> Iterator[str]:
-    from midwatch.gate.approvers import shown
+    from midwatch.gate.approvers import hides, shown
 
     yield f"{why.id}: {shown(why.tool)} with {shown(why.args)}"
+    if hides([why.tool, why.args]):
+        yield "  What looks like a secret is hidden here, and could be anything. --json shows it."
     yield f"  {_VERDICTS[why.verdict]} at {local_time(why.at)}, by: {why.rule}"
     yield f"  For: {shown(why.context)}" + f", message {why.message}" * bool(why.message)
     said = (

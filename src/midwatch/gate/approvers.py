@@ -19,11 +19,20 @@ _ANSWER = re.compile(r"\s*/(approve|refuse)[_ ]+([0-9a-f]{21})(?:@\w+)?\s*", re.
 
 def shown(value: object) -> str:
     """On one line, with nothing invisible: the model wrote this, and may wish to mislead."""
-    text = redact(json.dumps(value, ensure_ascii=False))
+    text = redact(_written(value))
     return "".join(
         json.dumps(char)[1:-1] if char != " " and unicodedata.category(char)[0] in "CZ" else char
         for char in text
     )
+
+
+def hides(value: object) -> bool:
+    """Whether `shown` leaves something out. The model can make anything look like a secret."""
+    return redact(text := _written(value)) != text
+
+
+def _written(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 class Chats:
@@ -40,10 +49,11 @@ class Chats:
             f"Tool: {shown(facts.tool)}\nFor: {shown(facts.context)}\nWith: "
         )
         args = shown(facts.args) if self._chats else ""
-        if is_whole := len(text + args) <= _PART_CHARS * _MOST_PARTS:
+        fits = len(text + args) <= _PART_CHARS * _MOST_PARTS
+        if is_whole := bool(args) and fits and not hides([facts.tool, facts.args]):
             text, last = text + args, f"/approve_{approval.id}\n/refuse_{approval.id}"
         else:
-            text = f"{text[:_PART_CHARS]} too much to show here."
+            text = f"{text[:_PART_CHARS]} more than can be shown here."
             last = f"See and answer {approval.id} with `midwatch approvals`."
         pieces = [text[at : at + _PART_CHARS] for at in range(0, len(text), _PART_CHARS)]
         parts = (*map(Part, pieces[:-1]), Part(f"{pieces[-1]}\n\n{last}"))

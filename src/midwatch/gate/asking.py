@@ -41,13 +41,14 @@ class Desk:
     approve_within_s: float
     requests: Requests
 
-    def decide(self, tx: Tx, ask: Ask, request: str | None) -> Answer:
+    def decide(self, tx: Tx, ask: Ask, request: str | None, exact: str | None = None) -> Answer:
+        """`exact` stands for the arguments as they came, if they had to be made fit to store."""
         approvals.tend(tx)
         asker = decisions.asker(tx, ask.message, ask.conversation)
         conversation = asker.conversation if asker else ask.conversation or ""
         if ask.conversation not in (None, conversation):
             raise Conflict(f"message {ask.message} is not in conversation {ask.conversation!r}")
-        call = digest(encode((conversation, ask.tool, ask.args)))
+        call = digest(encode((conversation, ask.tool, exact or ask.args)))
         if request and (
             found := decisions.find(tx.flushed, "decision_by_request", request=request)
         ):
@@ -102,8 +103,7 @@ class Desk:
         if ruling.verdict == "allow" and known:
             approvals.move(tx, known, "used", decision=decision.id)
         elif ruling.verdict == "hold" and known:
-            known.message, known.turn = decision.message, decision.turn
-            tx.run("save_approval", **msgspec.structs.asdict(known))
+            approvals.ask_again(tx, known, decision.message, decision.turn)
         elif ruling.verdict == "hold":
             return self._ask_for(tx, decision, facts, ruling)
         return known
@@ -200,6 +200,8 @@ def _repeated(tx: Tx, decision: Decision, call: str) -> Answer:
         effect = effects.by_id(tx.flushed, decision.id)
         if effect.state != "running":
             raise Conflict(f"that key was for the call {decision.id}, which is {effect.state}")
+        if halt := halts.covering(tx.halts, decision.conversation):
+            raise Conflict(f"no tool may be called: {halt}")
         key = effect.key
     stored = effects.by_id(tx.flushed, earlier.id) if earlier else None
     return _answer(decision, ruling, key, stored)

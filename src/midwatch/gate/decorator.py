@@ -17,6 +17,7 @@ from midwatch.gate.wire import Answer, Ask, Outcome
 F = TypeVar("F", bound=Callable[..., Any])
 
 _KEY = "idempotency_key"
+_PASSED_ON = "_midwatch_gated"  # marks an exception that has come out of a gated tool
 _NOT_THE_MODELS = ("self", "cls", "ctx")
 
 
@@ -116,6 +117,9 @@ class _Tool:
     def _bound(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        for each in self.signature.parameters.values():
+            if each.kind is each.VAR_KEYWORD and _KEY in self._whole.parameters:
+                bound.arguments[each.name].pop(_KEY, None)  # it would replace ours
         return bound.arguments
 
     def _run(self, values: dict[str, Any], answer: Answer) -> Any:
@@ -144,20 +148,22 @@ class _Tool:
         return client, Ask(tool=self._name, args=args, context=context, **where)  # type: ignore[arg-type]
 
     def _failed(self, error: ToolError) -> object:
+        setattr(error, _PASSED_ON, True)
         if self._on_error is None:
             raise error
         if isinstance(instead := self._on_error(str(error)), BaseException):
+            setattr(instead, _PASSED_ON, True)
             raise instead from error
         return instead
 
 
 def _reported(client: Client, answer: Answer, error: Exception) -> ToolError:
-    """Only the tool can know that it had no effect, and it says so with a ToolError."""
+    """Only the tool can know that it had no effect, and it says so with a ToolError. That of
+    another tool, which it called, says nothing of what it had done by then."""
+    is_own = isinstance(error, ToolError) and not hasattr(error, _PASSED_ON)
     said = storable(describe(error)[:10_000])
     try:
-        client.report(
-            answer, Outcome(error=said) if isinstance(error, ToolError) else Outcome(unknown=said)
-        )
+        client.report(answer, Outcome(error=said) if is_own else Outcome(unknown=said))
     except ToolError as account:
         return account
     return ToolError(said)

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import UNSET
 
 from midwatch.core.errors import Conflict
-from midwatch.core.expressions import Failed
+from midwatch.core.expressions import Failed, plain
 from midwatch.gate import results
 from midwatch.gate.asking import Inputs, encode
 from midwatch.gate.policy import Policy
@@ -34,7 +34,7 @@ def report(tx: Tx, policy: Policy, name: str, outcome: Outcome) -> Checked:
 def _check(tx: Tx, policy: Policy, effect: Effect, result: object) -> None:
     (decision,) = decisions.find(tx.flushed, "decisions_by_id", id=effect.id)
     call = msgspec.json.decode(decision.inputs, type=Inputs).facts.call
-    tool, value = policy.tool(effect.tool), results.parsed(result)
+    tool, value = policy.tool(effect.tool), results.parsed(plain(result))
     fault = results.fault(tool, call, value)
     if fault and not policy.tables.shadow:
         # It may have done its work all the same. That matters where it is keyed or counted.

@@ -1,6 +1,7 @@
 """The gate of a running gateway. Its callers are not trusted to send anything sensible."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from msgspec import UNSET
@@ -41,15 +42,17 @@ class Gate:
                 limits.check_name(field, name)
         if ask.message is None and ask.conversation is None:
             raise InvalidInput("name the `message` whose turn calls it, or else a `conversation`")
+        args = _value("args", ask.args, ARGS_BYTES)
+        exact = _exact(ask.args) if args != ask.args else None
         ask = replace(
             ask,
-            args=_value("args", ask.args, ARGS_BYTES),
+            args=args,
             context=_value("context", ask.context, _CONTEXT_BYTES),
             text=_value("text", ask.text, ARGS_BYTES),
             user_text=_value("user_text", ask.user_text, ARGS_BYTES),
             together=_value("together", ask.together, 10),
         )
-        return await self._store.transact(self._desk.decide, ask, request, needs_room=True)
+        return await self._store.transact(self._desk.decide, ask, request, exact, needs_room=True)
 
     async def report(self, name: str, outcome: Outcome) -> Checked:
         given = (
@@ -61,7 +64,7 @@ class Gate:
             raise InvalidInput("give just one of `result`, `error`, `unknown` and `omitted`")
         outcome = replace(
             outcome,
-            result=_value("result", outcome.result, limits.REQUEST_BYTES) if given[0] else UNSET,
+            result=_result(outcome.result) if given[0] else UNSET,
             error=outcome.error and recordable(outcome.error),
             unknown=outcome.unknown and recordable(outcome.unknown),
         )
@@ -77,7 +80,7 @@ class Gate:
 
 def _value(field: str, value: object, most_bytes: int) -> Any:
     """As rules will see it, now and in a replay."""
-    if _depth(value) > _MOST_DEPTH:
+    if sum(1 for _ in _levels(value)) > _MOST_DEPTH:
         raise InvalidInput(f"{field} is nested more than {_MOST_DEPTH} deep")
     try:
         found = plain(value)
@@ -88,11 +91,28 @@ def _value(field: str, value: object, most_bytes: int) -> Any:
     return found
 
 
-def _depth(value: object) -> int:
-    level, depth = [value], 0
+def _exact(args: dict[str, Any]) -> str:
+    """Rounded, two account numbers would be one to a rule, a key and an approver."""
+    for number in (item for level in _levels(args) for item in level if isinstance(item, int)):
+        if plain(number) != number:
+            raise InvalidInput("args holds a whole number of more than 63 bits. Send it as text")
+    return json.dumps(args, sort_keys=True)
+
+
+def _result(result: object) -> object:
+    """As it came, if it can be stored so, since a repeat hands it out."""
+    fit = _value("result", result, limits.REQUEST_BYTES)
+    try:
+        encode(result)
+    except UnicodeEncodeError:
+        return fit
+    return result
+
+
+def _levels(value: object) -> Iterator[list[object]]:
+    level = [value]
     while level := [item for each in level for item in _inside(each)]:
-        depth += 1
-    return depth
+        yield level
 
 
 def _inside(value: object) -> list[object]:

@@ -149,7 +149,7 @@ def _policy(db: Connection, name: str) -> Policy:
 
 class Replayer:
     """Each decision meets what really came before it, and not what another policy would have let
-    happen. A total that was not kept then is added up from the calls that were made."""
+    happen. A total that is new, or changed, is added up from the calls that were made."""
 
     def __init__(self, other: Policy | None) -> None:
         self.report = Replay()
@@ -172,12 +172,13 @@ class Replayer:
     def _changes(self, db: Connection, d: Decision) -> Iterator[Change]:
         try:
             inputs, was = _decoded(d)
-            policy = self._other or _policy(db, d.policy)
+            then = _policy(db, d.policy)
+            policy = self._other or then
             history = effects.recalled(db, inputs.history) if "history" in policy.reads else ()
         except (NotFound, ConfigError, ValueError) as error:
             yield Change(d.id, d.tool, d.conversation, d.verdict, "", "unknown", "", str(error))
             return
-        now = rules.decide(policy, inputs.facts, history, self._sums(inputs))
+        now = rules.decide(policy, inputs.facts, history, self._sums(inputs, then, policy))
         if self._other and any(
             e.state != "failed" for e in effects.find(db, "effect_by_id", id=d.id)
         ):
@@ -186,8 +187,13 @@ class Replayer:
             head = (d.id, d.tool, d.conversation, d.verdict, was.rule)
             yield Change(*head, now.verdict, now.rule, now.reason)
 
-    def _sums(self, inputs: Inputs) -> Callable[[str], int]:
-        return lambda bucket: inputs.sums.get(bucket, self._rebuilt[bucket])
+    def _sums(self, inputs: Inputs, then: Policy, now: Policy) -> Callable[[str], int]:
+        def sum_of(bucket: str) -> int:
+            name = msgspec.json.decode(bucket)[0]
+            is_same = then.tables.totals.get(name) == now.tables.totals[name]
+            return (inputs.sums if is_same else {}).get(bucket, self._rebuilt[bucket])
+
+        return sum_of
 
 
 def _gist(ruling: Ruling) -> object:

@@ -26,6 +26,8 @@ class Approver(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not (self.key_sha256 or self.chat):
             raise ValueError('give `key_sha256`, or a private `chat` such as "telegram:12345"')
+        if self.chat and ":-" in self.chat:
+            raise ValueError("`chat` is a group, where no answer is taken. Give a private one")
 
 
 class GateSettings(Settings, frozen=True, kw_only=True):

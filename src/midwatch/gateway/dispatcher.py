@@ -93,6 +93,10 @@ class Dispatcher:
         for job in lease.jobs:
             if job.id not in self._cancelled:
                 self._start(job, turns)
+        # A halt may have ended an earlier turn of the same message, and this lease still be good.
+        unbegun = Unfinished("deferred", "it was halted before it could begin")
+        if dropped := [(job, unbegun) for job in lease.jobs if job.id in self._cancelled]:
+            await self._store.persist(self._store.settle, dropped)
         return _LOOK_AGAIN_S if lease.next_due_s is None else lease.next_due_s
 
     async def _make_sure(self) -> None:

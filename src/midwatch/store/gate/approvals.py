@@ -62,8 +62,9 @@ def answer(tx: Tx, consent: Consent) -> Approval:
     approval.approver, approval.via, approval.answered_at = consent.approver, consent.via, tx.now
     approval.expires_at = tx.now + approval.lasts_ms
     move(tx, approval, state, approver=consent.approver, via=consent.via)
-    if waiting and _is_held(waiting):
-        _go_on(tx, waiting, find(tx.flushed, "approvals_awaited", ids=[waiting.id]))
+    if waiting and _is_held(waiting, approval):
+        asked = find(tx.flushed, "approvals_awaited", ids=[waiting.id])
+        _go_on(tx, waiting, [each for each in asked if _is_held(waiting, each)])
     return approval
 
 
@@ -78,7 +79,7 @@ def _objection(tx: Tx, approval: Approval, consent: Consent, waiting: MessageRow
     if consent.given and waiting and waiting.state == "cancelled":
         return "is for a message that has been cancelled"
     if consent.given and consent.via != "command" and not approval.by_chat:
-        return "was too long to show here. See and give it with `midwatch approvals`"
+        return "was too long to show here, or holds a secret. Use `midwatch approvals`"
     return ""
 
 
@@ -87,8 +88,17 @@ def _waiting(tx: Tx, approval: Approval) -> MessageRow | None:
     return found[0] if found else None
 
 
-def _is_held(row: MessageRow) -> bool:
-    return row.state == "held" and (row.reason or "").startswith(_WAITS)
+def _is_held(row: MessageRow, approval: Approval) -> bool:
+    """For that very one: an earlier attempt may have asked for another."""
+    reason = row.reason or ""
+    return row.state == "held" and reason.startswith(_WAITS) and f"({approval.id})" in reason
+
+
+def ask_again(tx: Tx, approval: Approval, message: str | None, turn: int | None) -> None:
+    """A message that is held for it keeps it, since nothing else would set that one going."""
+    if not ((row := _waiting(tx, approval)) and _is_held(row, approval)):
+        approval.message, approval.turn = message, turn
+        tx.run("save_approval", **asdict(approval))
 
 
 def _go_on(tx: Tx, row: MessageRow, awaited: Sequence[Approval]) -> None:
@@ -115,6 +125,6 @@ def tend(tx: Tx) -> None:
     for approval in find(tx.flushed, "approvals_lapsed", now=tx.now):
         was_pending = approval.state == "pending"
         move(tx, approval, "expired")
-        if was_pending and (row := _waiting(tx, approval)) and _is_held(row):
+        if was_pending and (row := _waiting(tx, approval)) and _is_held(row, approval):
             rows.move(tx, row, "failed", f"nobody approved {approval.tool} ({approval.id}) in time")
             rows.tell(tx, row, tx.rules.notices.unapproved)

@@ -46,9 +46,14 @@ SELECT {asker_row} FROM messages WHERE id = :id;
 SELECT {asker_row} FROM messages
 WHERE conversation = :conversation AND head_at IS NOT NULL AND state = 'running';
 
+-- What has a reply but has had no turn is an approver's answer, which the agent never saw.
 -- name: asker_latest
-SELECT {asker_row} FROM messages
-WHERE conversation = :conversation AND origin = 'person' AND state <> 'rejected'
+SELECT {asker_row} FROM messages m
+WHERE conversation = :conversation AND state <> 'rejected' AND (origin = 'stop' OR (
+    origin = 'person' AND NOT (attempts = 0 AND EXISTS (
+        SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0
+    ))
+))
 ORDER BY seq DESC LIMIT 1;
 
 -- name: effect_row
@@ -131,7 +136,9 @@ ORDER BY id DESC LIMIT 1;
 SELECT {approval_row} FROM approvals WHERE (state = 'pending' OR state = 'approved');
 
 -- name: approvals_awaited
-{approvals_open} AND message IN (:ids) ORDER BY id;
+SELECT {approval_row} FROM approvals WHERE state <> 'used' AND state <> 'expired' AND id IN (
+    SELECT approval FROM decisions WHERE message IN (:ids) AND message IS NOT NULL
+) ORDER BY id;
 
 -- name: approvals_lapsed
 {approvals_open} AND expires_at <= :now;
