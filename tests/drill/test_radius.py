@@ -6,6 +6,7 @@ import os
 import pty
 import signal
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -295,7 +296,9 @@ async def test_nothing_more_is_stopped_until_the_stack_is_well_again(stack):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-async def test_an_interruption_lets_the_stop_finish_and_then_restores(stack, number):
+async def test_an_interruption_lets_the_stop_finish_and_then_restores(stack, number, request):
+    # A shell starts a background job with SIGINT ignored, which the drill would respect.
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.SIG_DFL)))
     stack.incident = {"accepted": {}}
     stop = f"kill -{number.value} $PPID; touch gateway.down"
     stack.write("gateway", "recorder", stop_gateway=stop)

@@ -79,7 +79,7 @@ class Client(NamedTuple):
         for wait_s in (0, *waits_s):
             time.sleep(wait_s)
             try:
-                status, said = self._once(path, data, headers)
+                status, said = self.post_once(path, data, headers)
                 if status == 200:
                     return msgspec.json.decode(said, type=shape)
                 why = f"HTTP {status}: {excerpt(said, 400)}"
@@ -89,7 +89,7 @@ class Client(NamedTuple):
                 why = describe(error)
         raise _Failed(why)
 
-    def _once(self, path: str, data: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    def post_once(self, path: str, data: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
         """Through no proxy and after no redirect, since it carries a token."""
         url = urlsplit(self.url)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection

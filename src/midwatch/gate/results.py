@@ -74,7 +74,7 @@ def _is_broken_json(text: str) -> bool:
 
 def _surprises(tool: Tool, scope: Scope) -> Iterator[str]:
     if tool.schema:
-        yield from _schema_breaches(tool.schema.values, scope.values["result"])
+        yield from schema_breaches(tool.schema.values, scope.values["result"])
     for condition in tool.expect:
         if (outcome := scope.evaluate(condition)) is not True:
             yield condition.explain(outcome, scope.values)
@@ -82,7 +82,7 @@ def _surprises(tool: Tool, scope: Scope) -> Iterator[str]:
         yield f"the claim {tool.claim.name} cannot be made of it: {found.reason}"
 
 
-def _schema_breaches(schema: Any, value: Any) -> Iterator[str]:
+def schema_breaches(schema: Any, value: Any) -> Iterator[str]:
     from jsonschema import Draft202012Validator
     from referencing import Registry
     from referencing.exceptions import Unresolvable

@@ -87,12 +87,14 @@ def _located(place: Place) -> Client:
     class Located(Client):
         """Looks at each try: a gateway may come back on another port, even in mid-call."""
 
-        def _once(self, path: str, data: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+        def post_once(
+            self, path: str, data: bytes, headers: Mapping[str, str]
+        ) -> tuple[int, bytes]:
             try:
                 found = Client(client.Client(place, "agent").url(), place.token("agent"))
             except MidwatchError as error:
                 raise ConnectionError(str(error)) from None
-            return found._once(path, data, headers)
+            return found.post_once(path, data, headers)
 
     return Located(str(place.address_file), str(place.token_file("agent")))
 

@@ -7,7 +7,7 @@ from typing import Any
 from midwatch.core.errors import describe
 from midwatch.core.logs import log
 from midwatch.gate.mcp.link import Json, part
-from midwatch.gate.results import _schema_breaches, parsed
+from midwatch.gate.results import parsed, schema_breaches
 from midwatch.gate.wire import Outcome
 
 
@@ -84,7 +84,7 @@ def _breach(tool: Json, structured: object) -> str | None:
     if structured is None:
         return "it has no structuredContent"
     try:
-        return next(_schema_breaches(schema, structured), None)
+        return next(schema_breaches(schema, structured), None)
     except Exception as fault:  # noqa: BLE001 (a foreign schema, such as with JavaScript's patterns)
         log(logging.WARNING, "mcp.schema_unusable", tool=tool.get("name"), error=describe(fault))
         return None
