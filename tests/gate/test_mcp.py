@@ -271,7 +271,7 @@ async def test_http_before_a_stdio_server_that_dies_and_its_guards(site):
         async with Client(link.by_url(url, "sesame-sesame")()) as client:
             await go_shopping(client)
             assert "may or may not have taken effect" in error(await client.call_tool("die"))
-            with pytest.raises(MCPError, match="Session not found|ended without a response"):
+            with pytest.raises(MCPError, match=r"Session not found|ended without a response"):
                 await client.list_resources()
 
 

@@ -88,6 +88,7 @@ class Health:
             name: Problem("halted", f"{halt}. Lift that with `midwatch resume`")
             for name, halt in self._store.halts.items()
         }
+        problems = [each for each in problems if not (halts and each.code == "turns-stalled")]
         problems += [halts.pop(EVERYTHING)] if EVERYTHING in halts else []
         overview = None
         try:
