@@ -18,6 +18,7 @@ from midwatch.store.store import Store
 
 _HEAD_START_S = 0.002  # for a request to leave, before the work of recording it begins
 _STORE_WITHIN_S = 10
+_MOST_AHEAD = 32
 _MOST_UNRECORDED = 2_000
 
 
@@ -42,7 +43,9 @@ class Books:
             raise Unavailable("too many calls wait to be recorded: the store is failing")
 
     def admit(self, call: Call, caps: Sequence[Cap]) -> bool:
-        """Without waiting for the store, if that is safe."""
+        """Without waiting for the store, if that is safe, and the store is keeping up."""
+        if len(self._writes) >= _MOST_AHEAD:
+            return False
         is_sound = not self._store.failure and self._store.busy_s < 1
         if caps and not (is_sound and self._headroom.admits(call.charge, caps)):
             return False
