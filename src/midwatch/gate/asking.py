@@ -1,6 +1,5 @@
 """One decision, from its facts to its record, in a single transaction."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -128,7 +127,7 @@ def _blank(
     policy: str,
     request: str | None,
 ) -> Decision:
-    name = accept.id_prefix(tx.now) + secrets.token_hex(5)
+    name = accept.new_id(tx.now)
     message, turn = (asker.id, asker.turn) if asker and asker.turn else (None, None)
     head = (tx.next_number(), name, tx.now, conversation, message, turn, ask.tool, call, policy)
     return Decision(*head, "deny", None, request, "", "")

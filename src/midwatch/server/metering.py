@@ -21,7 +21,7 @@ from midwatch.store.store import Store
 _NEEDS_KEY = "from another machine the base URL begins /key/AGENT_TOKEN/models/"
 
 
-class Metered:
+class MeterPaths:
     """Importing this loads the table of prices, so it waits until a config needs it."""
 
     def __init__(self, meter: Meter, proxy: Proxy, own: Metering | None) -> None:
@@ -31,7 +31,7 @@ class Metered:
     @classmethod
     async def open(
         cls, config: Config, store: Store, clock: Clock, stack: AsyncExitStack
-    ) -> "Metered":
+    ) -> "MeterPaths":
         upstreams, own = dict(config.models), config.own_upstream
         if config.model_url and own is None:
             own = _unused("agent", upstreams)

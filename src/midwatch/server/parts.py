@@ -15,7 +15,7 @@ from midwatch.server.events import EventLog
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
-    from midwatch.server.metering import Metered
+    from midwatch.server.metering import MeterPaths
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Parts:
     events: EventLog
     clock: Clock
     relay: Relay | None = None
-    metered: "Metered | None" = None
+    metered: "MeterPaths | None" = None
     gate: Gate | None = None
     stopping: bool = False  # nothing more will move, so nobody should wait for it
 

@@ -35,7 +35,7 @@ from midwatch.store.meter import budgets
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
-    from midwatch.server.metering import Metered
+    from midwatch.server.metering import MeterPaths
 
 _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to end cleanly
 
@@ -114,12 +114,12 @@ class Service:
         stack.callback(self._release_waiters)
         return dispatcher, outbox
 
-    async def _open_meter(self, stack: AsyncExitStack, store: Store) -> "Metered | None":
+    async def _open_meter(self, stack: AsyncExitStack, store: Store) -> "MeterPaths | None":
         if not (self._config.models or self._config.model_url):
             return None
-        from midwatch.server.metering import Metered
+        from midwatch.server.metering import MeterPaths
 
-        return await Metered.open(self._config, store, self._clock, stack)
+        return await MeterPaths.open(self._config, store, self._clock, stack)
 
     async def _open_agent(
         self, stack: AsyncExitStack, listeners: Listeners, metering: Metering | None

@@ -65,6 +65,10 @@ def id_prefix(at_ms: int) -> str:
     return f"{max(at_ms, 0):011x}"
 
 
+def new_id(at_ms: int) -> str:
+    return id_prefix(at_ms) + secrets.token_hex(5)
+
+
 def _content_digest(inbound: Inbound) -> str:
     files = [*inbound.files, *(part.attachment for part in inbound.parts if part.attachment)]
     marks = (digest(f.data) if isinstance(f, Attachment) else f.handle for f in files)
@@ -114,7 +118,7 @@ def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> A
     album_head = None if verdict else _album_head(tx, inbound)
     row = rows.MessageRow(
         seq=tx.next_number(),
-        id=id_prefix(tx.now) + secrets.token_hex(5),
+        id=new_id(tx.now),
         channel=address.channel,
         conversation=address.conversation,
         chat=address.chat,

@@ -2,7 +2,6 @@
 
 import math
 import re
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -10,7 +9,7 @@ from msgspec import Struct
 
 from midwatch.core import limits
 from midwatch.core.errors import Conflict, InvalidInput, NotFound, TooLarge
-from midwatch.store.accept import id_prefix
+from midwatch.store.accept import new_id
 from midwatch.store.database import Connection, Row
 from midwatch.store.journal import Entry, digest
 from midwatch.store.tx import Tx
@@ -66,7 +65,7 @@ def record(tx: Tx, name: str, text: str, values: Mapping[str, Value], key: str |
         if tuple(row[2:5]) != (name, text, encoded):
             raise Conflict(f"that key was already used for different content, in {row[0]}")
         return _claim(row)
-    claim_id, seq = id_prefix(tx.now) + secrets.token_hex(5), tx.next_number()
+    claim_id, seq = new_id(tx.now), tx.next_number()
     columns = {"id": claim_id, "seq": seq, "name": name, "text": text, "values": encoded}
     tx.run("insert_claim", **columns, key=key, now=tx.now)
     tx.record("claim.recorded", claim=claim_id, name=name, content=_content(text, encoded))
