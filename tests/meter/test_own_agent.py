@@ -51,7 +51,7 @@ def test_it_counts_under_the_upstream_that_it_calls(tmp_path, url):
     tables += '[models.other]\nupstream = "http://h/v"\n[models.up]\nupstream = "http://h"'
     (file := tmp_path / "gateway.toml").write_text(tables)
     loaded = config.load(file)
-    assert (loaded.own_upstream, loaded.agent.url) == ("up", "http://h/v1")
+    assert (loaded.callers["agent"].upstream, loaded.agent.url) == ("up", "http://h/v1")
 
 
 async def test_a_gateway_that_only_meters_takes_no_message(site):

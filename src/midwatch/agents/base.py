@@ -16,6 +16,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     environment: Mapping[str, str]  # already without the gateway's secrets
     clock: Clock
     metering: Metering | None = None  # for an agent that calls a bare model itself
+    table: str = "agent"  # in the config, for error messages
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):

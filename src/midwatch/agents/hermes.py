@@ -32,7 +32,7 @@ class HermesAgent(CompletionsAgent):
     async def run(self, turn: Turn, job: Job) -> Answer:
         if (size := len(user_text(turn, direct=turn.direct))) > _MOST_CHARS:
             raise Hopeless(f"the message has {size:,} characters; Hermes reads {_MOST_CHARS:,}")
-        name = session_name(turn.conversation)
+        name = session_name(job)
         session = job.session or name
         headers = {
             "X-Hermes-Session-Id": session,

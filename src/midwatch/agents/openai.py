@@ -81,7 +81,8 @@ class OpenAIAgent(CompletionsAgent):
         return Answer(Reply(done.text), cut_short=done.cut_short)
 
     def _messages(self, turn: Turn) -> list[dict[str, object]]:
-        system = self._settings.system
+        notes = turn.notes and f"Your notes from earlier in this conversation:\n{turn.notes}"
+        system = "\n\n".join(filter(None, (self._settings.system, notes)))
         messages: list[dict[str, object]] = (
             [{"role": "system", "content": system}] if system else []
         )

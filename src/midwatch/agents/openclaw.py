@@ -31,7 +31,7 @@ class OpenClawAgent(CompletionsAgent):
 
     async def run(self, turn: Turn, job: Job) -> Answer:
         request = {"model": self._model, "messages": [user_message(turn, direct=turn.direct)]}
-        headers = {"x-openclaw-session-key": session_name(turn.conversation)}
+        headers = {"x-openclaw-session-key": session_name(job)}
         done = await self.complete(request, headers)
         if done.text.strip() == _NOTHING:
             raise TurnFailed(f"HTTP 200, but OpenClaw had no reply: {_NOTHING}")

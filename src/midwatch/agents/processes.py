@@ -32,8 +32,11 @@ def _target(value: object) -> str:
     return f"{found[1]}:{found[2]}"
 
 
+Target = Annotated[str, _target]
+
+
 class PythonSettings(AgentSettings, frozen=True, kw_only=True):
-    target: Annotated[str, _target]
+    target: Target
     env: dict[str, str] = field(default_factory=dict)
 
     def build(self, surroundings: Surroundings) -> Agent:
@@ -51,7 +54,8 @@ class CommandSettings(AgentSettings, frozen=True, kw_only=True):
         if not shutil.which(folder / program if has_folder else program, path=search_path):
             beside = (folder / program).exists() and not has_folder
             raise ConfigError(
-                f"{surroundings.config_file}: agent.command: {program!r} is not a program that can "
+                f"{surroundings.config_file}: {surroundings.table}.command: {program!r} is not a "
+                "program that can "
                 + (f"be found. Write ./{program}" if beside else "be run. Check its path and mode.")
             )
         setup = wire.Setup(command=self.command, scratch=str(surroundings.scratch))
@@ -61,12 +65,14 @@ class CommandSettings(AgentSettings, frozen=True, kw_only=True):
 class ProcessAgent(Agent):
     wants_history = True
 
-    def __init__(self, setup: wire.Setup, env: dict[str, str], surroundings: Surroundings) -> None:
+    def __init__(
+        self, setup: wire.Setup, env: dict[str, str], surroundings: Surroundings, key: str = ""
+    ) -> None:
         for name, value in env.items():
             if _SECRET_NAME.search(name) or _SECRET_SHAPE.fullmatch(value):
                 Secret(value)
         self._surroundings = surroundings
-        self._key = "agent.target" if setup.target else "agent.command"
+        self._key = key or f"{surroundings.table}.{'target' if setup.target else 'command'}"
         folder = surroundings.config_file.absolute().parent
         self._pool = Pool(setup, folder, {**surroundings.environment, **env}, surroundings.clock)
 

@@ -5,6 +5,7 @@ from base64 import b64encode
 from hashlib import sha256
 
 from midwatch.core.types import Attachment, Exchange, Turn
+from midwatch.core.work import JOBS, Job
 
 _PICTURES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _INLINE_TEXT_BYTES = 50_000
@@ -44,7 +45,11 @@ def _as_text(file: Attachment) -> str:
     return f"[{label}. Its contents could not be passed on to you.]"
 
 
-def session_name(conversation: str) -> str:
-    """Safe in a header and in a file name, and different for every conversation."""
+def session_name(job: Job) -> str:
+    """Safe in a header and in a file name, and different for every conversation, and for every
+    run of a schedule."""
+    conversation, background = job.address.conversation, job.envelope.background
+    if conversation.startswith(JOBS):
+        conversation += f"/{background.root or job.id}"
     readable = re.sub(r"[^a-z0-9]+", "-", conversation.lower())[:40].strip("-")
     return f"midwatch-{readable}-{sha256(conversation.encode()).hexdigest()[:16]}"

@@ -16,6 +16,8 @@ class Setup(msgspec.Struct, frozen=True):
     target: str | None = None
     command: tuple[str, ...] = ()
     scratch: str = ""
+    role: Literal["agent", "memory", "check"] = "agent"  # decides what `target` is called with
+    humble: bool = False  # it gets only the processor time that nothing else wants
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -17,7 +17,8 @@ import msgspec
 from midwatch.agents import wire
 from midwatch.agents.returns import as_reply
 from midwatch.core import limits
-from midwatch.core.errors import AgentDown, ConfigError, MidwatchError, describe
+from midwatch.core.errors import AgentDown, ConfigError, MidwatchError, TurnFailed, describe
+from midwatch.core.priority import stand_back
 from midwatch.core.types import Reply, Silence, Turn
 from midwatch.core.work import check_attachments
 
@@ -69,6 +70,8 @@ class Worker:
             data = data[self._out.write(data) :]
 
     def _load(self, setup: wire.Setup) -> Callable[[Turn], object]:
+        if setup.humble:
+            stand_back(0)
         if setup.target is None:
             from midwatch.agents.command import run_command
 
@@ -86,7 +89,18 @@ class Worker:
             function = getattr(function, name)
         if not callable(function):
             raise ConfigError(f"{attribute} is a {type(function).__name__}, and not a function")
-        return function
+        if setup.role == "memory":
+            return lambda turn: function(turn.notes, turn.history)
+        return partial(_check, function) if setup.role == "check" else function
+
+
+def _check(function: Callable[[str, str], object], turn: Turn) -> Silence:
+    objection = function(turn.notes, turn.text)
+    if isinstance(objection, Awaitable):
+        objection = _loop().run(_awaited(objection))
+    if objection not in (None, True, ""):
+        raise TurnFailed(f"memory.check refused the notes: {objection}")
+    return Silence("accepted")
 
 
 def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:

@@ -20,6 +20,8 @@ _COMMANDS = {
     "chat": "chat:chat",
     "status": "status:status",
     "messages": "messages:app",
+    "schedules": "schedules:app",
+    "memory": "memory:app",
     "journal": "journal:app",
     "cost": "cost:cost",
     "why": "decisions:why",

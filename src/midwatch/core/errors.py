@@ -84,7 +84,9 @@ class ToolError(MidwatchError):
 
 
 class Denied(ToolError):
-    """The gate did not let a tool run, or could not be asked."""
+    """The gate did not let a tool run, or could not be asked; or an errand is past a bound."""
+
+    http_status = 403
 
 
 class AgentDown(MidwatchError):

@@ -14,6 +14,13 @@ REQUEST_BYTES = 8 * 1024 * 1024
 CONFIG_BYTES = 1024 * 1024
 PAGE_ROWS = 1_000
 
+DEPTH = 3  # of agents that delegate to agents
+FAN_OUT = 8  # errands of one turn
+HOPS = 50  # errands that come of one message, at whatever remove
+OWN_SCHEDULES = 20  # that one conversation's turns have set
+SCHEDULES = 10_000
+SUMMARY_CHARS = 2_000
+
 # PostgreSQL cannot store NUL, and UTF-8 cannot hold half a surrogate pair.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")

@@ -5,8 +5,9 @@ from typing import Annotated
 from msgspec import field
 
 from midwatch.core import limits
-from midwatch.core.config import Seconds, Settings, count, text
+from midwatch.core.config import Seconds, Settings, count, strings, text
 from midwatch.core.states import Lane
+from midwatch.core.work import OURS
 
 
 def _notice(most_chars: int) -> object:
@@ -58,6 +59,10 @@ class Notices(Settings, frozen=True, kw_only=True):
     unapproved: Notice = (
         "Sorry, nobody approved this in time, so I have not done it. (Reference: {id})"
     )
+    background: Notice = (
+        "Sorry, something that I was to do for you in the background has not been done. "
+        "It is saved for the operator to look at. (Reference: {id})"
+    )
     stopped: Notice = "Stopped."
     cut_short: Notice = "[This answer was cut short by the model's length limit.]"
     repeat: Annotated[str, _notice(REPEAT_MARK_CHARS)] = (
@@ -90,7 +95,22 @@ class Lanes(Settings, frozen=True, kw_only=True):
         }
 
 
+class MemoryRules(Settings, frozen=True, kw_only=True):
+    quiet_s: Seconds = field(default=1_800, name="quiet")
+    timeout_s: Seconds = field(default=600, name="timeout")
+    chunk_chars: Annotated[int, count(100, 200_000)] = 12_000
+    notes_chars: Annotated[int, count(10, 50_000)] = 4_000
+    daily_tokens: Annotated[int, count(1, 10**12)] = 200_000
+    shared: dict[str, Annotated[tuple[str, ...], strings]] = field(default_factory=dict)
+
+    def scope(self, conversation: str) -> str:
+        """Whose notes it has."""
+        sharing = (name for name, members in self.shared.items() if conversation in members)
+        return next((f"{OURS}shared/{name}" for name in sharing), conversation)
+
+
 class Rules(Settings, frozen=True, kw_only=True):
     turns: TurnRules = TurnRules()
     lanes: Lanes = Lanes()
     notices: Notices = Notices()
+    memory: MemoryRules | None = None

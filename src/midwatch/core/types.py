@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
 
 from midwatch.core import limits
 from midwatch.core.files import read_bounded
 from midwatch.core.states import Lane, MessageState, SendState
+
+Status = Literal["done", "silent", "failed", "timeout", "cancelled"]
 
 
 class Attachment(Struct, frozen=True):
@@ -43,6 +45,16 @@ class Exchange(Struct, frozen=True, gc=False):
     quoted: str = ""
 
 
+class Result(Struct, frozen=True, kw_only=True):
+    """What came of a delegated task. `midwatch.read_result(message_id)` gives the whole of it."""
+
+    agent: str
+    status: Status
+    summary: str
+    chars: int  # of the whole, which only a task that is done has
+    message_id: str
+
+
 class Turn(Struct, frozen=True, kw_only=True):
     """One attempt at a message. A turn can run more than once; `message_id` stays the same."""
 
@@ -58,6 +70,9 @@ class Turn(Struct, frozen=True, kw_only=True):
     direct: bool = True
     quoted: str = ""
     lane: Lane = "chat"
+    notes: str = ""
+    schedules: tuple[str, ...] = ()  # the names of those that this conversation's turns have set
+    result: Result | None = None
 
 
 class Reply(Struct, frozen=True):

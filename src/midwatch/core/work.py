@@ -1,13 +1,17 @@
 """What passes between channels, the store, turns and the outbox."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from midwatch.core import limits
 from midwatch.core.errors import InvalidInput, TooLarge
 from midwatch.core.states import Lane, MessageState
-from midwatch.core.types import Attachment, Exchange, Reply, Silence
+from midwatch.core.types import Attachment, Exchange, Reply, Result, Silence
+
+if TYPE_CHECKING:
+    from midwatch.core.schedules import Appointment
 
 # The channel whose clients fetch their replies, so that a stored reply is its own receipt.
 LOCAL = "http"
@@ -16,7 +20,23 @@ NO_REPLY = "NO_REPLY"
 # After a channel's name: the line in which an agent's own calls to that platform wait.
 RELAYED = "+relay"
 
-Origin = Literal["person", "bot", "stop", "post"]
+# How the gateway's own conversations begin.
+OURS = "midwatch/"
+JOBS, CHILDREN, MEMORIES = f"{OURS}schedule/", f"{OURS}agent/", f"{OURS}memory/"
+BACKUPS = (f"{JOBS}backup:", f"{JOBS}shield:")
+
+Origin = Literal[
+    "person", "bot", "stop", "post", "schedule", "command", "child", "callback", "chore", "memory"
+]
+# Messages that the gateway makes itself. A callback is a follow-up, or a child's result.
+BACKGROUND: Mapping[str, Lane] = {
+    "schedule": "scheduled",
+    "command": "scheduled",
+    "child": "follow-up",
+    "callback": "follow-up",
+    "chore": "maintenance",
+    "memory": "maintenance",
+}
 
 
 class Address(Struct, frozen=True, gc=False):
@@ -35,6 +55,24 @@ class RemoteFile(Struct, frozen=True):
     handle: str
 
 
+class Background(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is known about a message that the gateway made."""
+
+    schedule: str = ""
+    command: tuple[str, ...] = ()
+    agent: str = ""  # a named one, in place of the gateway's own
+    remembers: str = ""  # the conversation that it consolidates
+    result: Result | None = None
+    to: str = ""  # where its reply goes, if not to its own conversation
+    tell: bool = False  # somebody there expects it, and is told if it fails
+    root: str = ""  # the message that set all this going
+    depth: int = 0
+    late_s: float | None = None  # how long after it was due it may still begin
+    behind_s: float = 0  # how much of that had gone when it was stored
+    once: bool = False  # no later run will make up for it
+    timeout_s: float | None = None
+
+
 class Envelope(Struct, frozen=True, omit_defaults=True, gc=False):
     """What is known about a message besides its text. Stored as JSON."""
 
@@ -42,6 +80,7 @@ class Envelope(Struct, frozen=True, omit_defaults=True, gc=False):
     direct: bool = True
     quoted: str = ""
     reply_to: str = ""  # the platform's id for this message, where a reply should point at it
+    background: Background = Background()
 
 
 class Verdict(Struct, frozen=True):
@@ -121,6 +160,26 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
     files: tuple[tuple[int, Attachment | RemoteFile], ...]
     history_end: int
     session: str | None
+    origin: Origin = "person"
+    notes: str = ""
+    schedules: tuple[str, ...] = ()
+    hops: int = 0  # errands that have come of its root so far
+
+
+class Delegation(Struct, frozen=True):
+    agent: str
+    task: str
+    timeout_s: float
+
+
+class Consolidated(Struct, frozen=True, kw_only=True):
+    """A chunk of a conversation has been read."""
+
+    start: int
+    end: int
+    base: int  # the version of the notes from which it began
+    notes: str | None  # None if they stay as they are
+    why: str  # each note that was dropped, with its reason
 
 
 class Answer(Struct, frozen=True, gc=False):
@@ -138,6 +197,8 @@ class Finished(Struct, frozen=True, kw_only=True, gc=False):
     silence: str | None = None
     exchange: Exchange | None = None  # to append to the history
     session: str | None = None
+    errands: "tuple[Delegation | Appointment, ...]" = ()
+    consolidated: Consolidated | None = None
 
 
 class Unfinished(Struct, frozen=True):
@@ -194,6 +255,19 @@ SendResult = Delivered | Undelivered
 class Problem(Struct, frozen=True):
     code: str
     detail: str
+
+
+def callback_envelope(job: Job) -> Envelope:
+    """For a message that carries on where `job` leaves off."""
+    ours = job.envelope.background
+    background = Background(
+        agent=ours.agent,
+        to=ours.to,
+        tell=ours.tell or job.origin == "person",
+        root=ours.root or job.id,
+        depth=ours.depth,
+    )
+    return Envelope(direct=job.envelope.direct, background=background)
 
 
 def check_attachments(attachments: tuple[Attachment, ...]) -> None:

@@ -6,17 +6,17 @@ import secrets
 import time
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 
+from midwatch.core import current
 from midwatch.core.errors import Denied, ToolError, describe
 from midwatch.core.secrets import excerpt
 from midwatch.gate.wire import RESULT_BYTES, Answer, Ask, Checked, Outcome
 
 T = TypeVar("T")
 
-_EACH_TRY_S = 10
 ASK_WAITS_S = (0.2, 1.0)
 REPORT_WAITS_S = (0.2, 1.0, 2.0, 4.0, 8.0, 15.0)  # long enough for a gateway to restart
 NOT_SET = "MIDWATCH_URL and MIDWATCH_AGENT_TOKEN must name a gateway that has a [gate]"
@@ -90,14 +90,4 @@ class Client(NamedTuple):
         raise _Failed(why)
 
     def post_once(self, path: str, data: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
-        """Through no proxy and after no redirect, since it carries a token."""
-        url = urlsplit(self.url)
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(url.hostname or "", url.port, timeout=_EACH_TRY_S)
-        ours = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        try:
-            connection.request("POST", url.path.rstrip("/") + path, data, {**headers, **ours})
-            response = connection.getresponse()
-            return response.status, response.read()
-        finally:
-            connection.close()
+        return current.call(self.url, self.token, path, data, headers)

@@ -1,1 +1,1 @@
-"""Intake, turns, lanes and the chores that keep them honest."""
+"""Intake, turns, lanes, schedules and memory."""

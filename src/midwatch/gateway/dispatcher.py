@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from midwatch.core.clock import Clock, spoken
 from midwatch.core.rules import Rules
@@ -31,7 +32,12 @@ class _Running:
     job: Job
     task: asyncio.Task[None] = field(init=False)
     seconds: int = 0
-    timed_out: bool = False
+    ended_by: Unfinished | None = None
+
+    def end(self, result: Unfinished) -> None:
+        if self.ended_by is None:
+            self.ended_by = result
+            self.task.cancel()
 
 
 class Dispatcher:
@@ -85,10 +91,10 @@ class Dispatcher:
         self._cancelled.clear()
         if (paused_s := self._paused_until - self._clock.monotonic()) > 0:
             return paused_s
-        if not self._runner.availability.is_up:
-            return _LOOK_AGAIN_S
         free = {lane: slots - self._busy[lane] for lane, slots in self._slots.items()}
-        lease = await self._store.persist(self._store.lease, free)
+        if not (is_up := self._runner.availability.is_up):
+            del free["chat"]
+        lease = await self._store.persist(partial(self._store.lease, agent_up=is_up), free)
         await self._make_sure()  # the lease may be of the message behind a cancelled one
         for job in lease.jobs:
             if job.id not in self._cancelled:
@@ -112,7 +118,7 @@ class Dispatcher:
         self._busy[job.lane] += 1
         running = self._running[job.fence] = _Running(job)
         running.task = turns.create_task(self._see_through(running))
-        if job.address.channel != LOCAL:
+        if job.address.channel != LOCAL and not job.envelope.background.to:
             typing = turns.create_task(self._runner.show_typing(job.address))
             running.task.add_done_callback(lambda _: typing.cancel())
 
@@ -128,9 +134,9 @@ class Dispatcher:
         try:
             return await self._runner.run(running.job)
         except asyncio.CancelledError:
-            if not running.timed_out or running.task.uncancel():
+            if not running.ended_by or running.task.uncancel():
                 raise
-            return Unfinished("timeout", f"no reply within {spoken(self._rules.turns.timeout_s)}")
+            return running.ended_by
 
     def _free(self, job: Job) -> None:
         if self._running.pop(job.fence, None):
@@ -143,9 +149,11 @@ class Dispatcher:
             await self._clock.sleep(1)
             for running in self._running.values():
                 running.seconds += 1
-                if running.seconds > self._rules.turns.timeout_s and not running.timed_out:
-                    running.timed_out = True
-                    running.task.cancel()
+                limit_s = running.job.envelope.background.timeout_s or self._rules.turns.timeout_s
+                if running.seconds > limit_s:
+                    running.end(Unfinished("timeout", f"no reply within {spoken(limit_s)}"))
+                elif self._draining and running.job.origin in ("chore", "memory"):
+                    running.end(Unfinished("deferred", "the gateway was stopped"))
 
     def _notice(self, entries: Sequence[Entry]) -> None:
         if any(entry.event in _WAKING for entry in entries):

@@ -11,7 +11,7 @@ from midwatch.core.clock import Clock, spoken
 from midwatch.core.errors import Unavailable
 from midwatch.core.rules import Rules
 from midwatch.core.states import MOVING
-from midwatch.core.work import Problem
+from midwatch.core.work import BACKGROUND, Problem
 from midwatch.gateway.progress import Progress
 from midwatch.store.halts import EVERYTHING
 from midwatch.store.journal import Entry
@@ -58,7 +58,6 @@ class Health:
         clock: Clock,
     ) -> None:
         self.polls: Callable[[], Mapping[str, float | None]] = dict  # by channel, with a relay
-        self.needs_person: Callable[[], list[Problem]] = list
         self._store = store
         self._progress = progress
         self._sources = sources
@@ -77,7 +76,7 @@ class Health:
 
     def _notice(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            if entry.event == "message.failed":
+            if entry.event == "message.failed" and _origin(entry) not in BACKGROUND:
                 self._failures, self._last_failure_at = self._failures + 1, self._clock.monotonic()
             elif self._failures and entry.event == "message.answered" and _had_a_turn(entry):
                 self._failures = 0
@@ -88,19 +87,18 @@ class Health:
             name: Problem("halted", f"{halt}. Lift that with `midwatch resume`")
             for name, halt in self._store.halts.items()
         }
-        problems = [each for each in problems if not (halts and each.code == "turns-stalled")]
         problems += [halts.pop(EVERYTHING)] if EVERYTHING in halts else []
         overview = None
         try:
             async with asyncio.timeout(_READ_WITHIN_S):
-                overview = await self._store.read.overview()
-            problems += self._flow_problems(overview, explained=bool(problems or halts))
+                overview = await self._store.read.overview(list(halts))
+            problems += self._flow_problems(overview, explained=bool(problems))
         except (Unavailable, TimeoutError) as error:
             problems.append(Problem("store-unreadable", str(error) or "a read did not return"))
         problems += self._store_problems()
         if (lag_s := max(self._lags)) > _LAG_TOO_LONG_S:
             problems.append(Problem("loop-stalled", f"the process stood still for {spoken(lag_s)}"))
-        waiting = (attention(overview) if overview else []) + self.needs_person()
+        waiting = attention(overview) if overview else []
         waiting += halts.values()
         chats = overview.running.get("chat") if overview else None
         if chats and chats.longest_s > _SLOW_TURN_S:
@@ -151,7 +149,7 @@ class Health:
                 yield f"{lane} messages wait, and no turn has ended for {spoken(stalled_s)}"
         for lane, line in overview.running.items():
             stalled_s = min(line.longest_s, self._progress.quiet_s(lane))
-            if line.count >= _HUNG_TOGETHER and stalled_s > _SLOW_TURN_S:
+            if lane == "chat" and line.count >= _HUNG_TOGETHER and stalled_s > _SLOW_TURN_S:
                 yield f"{line.count} turns are running, and none has ended for {spoken(stalled_s)}"
         if self._progress.timed_out:
             yield "the last turn to end ran out of time"
@@ -160,8 +158,12 @@ class Health:
                 yield f"{message} has held up its chat for {spoken(line.longest_s)}: {line.error}"
 
 
+def _origin(entry: Entry) -> str:
+    return str(json.loads(entry.detail).get("origin", "person"))
+
+
 def _had_a_turn(entry: Entry) -> bool:
-    return json.loads(entry.detail).get("origin") not in ("post", "stop")
+    return _origin(entry) in ("person", "bot")
 
 
 def attention(overview: Overview) -> list[Problem]:
@@ -175,4 +177,4 @@ def attention(overview: Overview) -> list[Problem]:
             ("approval-waiting", overview.pending_approvals, "approval(s)", "approvals list"),
         )
         if count
-    ]
+    ] + overview.troubles

@@ -16,7 +16,6 @@ from midwatch.store.store import Store
 
 NO_TURNS = "this gateway runs no turns: it is a relay, or has no [agent]"
 _STOP = re.compile(r"\s*/stop\s*", re.I)
-_CHAT_ID = re.compile(r"-?[0-9]+")
 _STRANGER_CHARS = 200  # anyone at all can write to a bot, and must not be able to fill our disk
 
 
@@ -27,7 +26,7 @@ class Intake:
         self.is_open = True
         # Gives back, as it is to be stored, a message that is for the gateway itself.
         self.intercept: Callable[[Inbound], Inbound | None] = lambda _: None
-        self._takes_turns = takes_turns
+        self.takes_turns = takes_turns
         self._store = store
         self._routes = routes
         self._notices = notices
@@ -63,7 +62,7 @@ class Intake:
         lane: Lane,
     ) -> Accepted:
         """A message from the HTTP API or an embedding program, for the agent to answer."""
-        if not self._takes_turns:
+        if not self.takes_turns:
             raise InvalidInput(NO_TURNS)
         _check(conversation, text, key, attachments)
         if sender:
@@ -93,10 +92,7 @@ class Intake:
         """Something to say unasked. It is stored as a message, and so has the same promise."""
         _check(conversation, text, key, attachments)
         address = self._routes.address(conversation)
-        like_a_chat = ":" in conversation or (
-            self._routes.channels and _CHAT_ID.fullmatch(conversation)
-        )
-        looks_mistyped = address.channel == LOCAL and like_a_chat
+        looks_mistyped = self._routes.looks_mistyped(address)
         if looks_mistyped and not await self._store.read.conversation_exists(address):
             raise InvalidInput(
                 f"{conversation!r} names neither a channel nor an existing conversation. "

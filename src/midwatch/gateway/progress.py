@@ -2,7 +2,7 @@
 
 from midwatch.core.clock import Clock, spoken
 from midwatch.core.states import LANES, Lane
-from midwatch.core.work import Finished, Job, TurnResult, Unfinished
+from midwatch.core.work import BACKGROUND, Finished, Job, TurnResult, Unfinished
 
 _TIMEOUT_MATTERS_S = 600
 _PASSED_OVER_TIMES = 20
@@ -31,8 +31,12 @@ class Progress:
         """Gives the result to record, which differs only for a message that will never run."""
         now = self._clock.monotonic()
         if isinstance(result, Finished):
-            self._finished += 1
-            self._timed_out_at = None
+            if job.origin not in BACKGROUND:
+                self._finished += 1
+                self._timed_out_at = None
+        elif job.origin in BACKGROUND:  # which has time limits of its own, and holds up no chat
+            if result.kind == "deferred":
+                return result
         elif result.kind == "deferred":
             return self._judge_put_off(job, result, now)
         elif result.kind == "timeout":

@@ -1,10 +1,12 @@
 """One turn, from a leased message to a result that the store can record."""
 
 import logging
+from collections.abc import Awaitable, Callable, Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from midwatch.core import limits
+from midwatch.core import current, limits
 from midwatch.core.clock import Clock
 from midwatch.core.errors import (
     AgentCrashed,
@@ -26,12 +28,14 @@ from midwatch.core.work import (
     Answer,
     Finished,
     Job,
+    Origin,
     RemoteFile,
     TurnResult,
     Unfinished,
     check_attachments,
 )
 from midwatch.gateway.availability import Availability
+from midwatch.gateway.desk import Desk
 from midwatch.gateway.histories import Histories
 from midwatch.gateway.routing import Routes
 from midwatch.store.store import Store
@@ -40,63 +44,106 @@ _TYPING_AFTER_S = 0.3  # an instant reply needs none
 _TYPING_EVERY_S = 4
 
 
+class Staff(Struct, frozen=True):
+    """Whoever can be given a message."""
+
+    agent: Agent
+    named: Mapping[str, Agent] = {}
+    commands: Agent | None = None
+    chores: Mapping[Origin, Callable[[Job], Awaitable[Finished]]] = {}
+
+    def agent_for(self, job: Job) -> Agent | None:
+        if name := job.envelope.background.agent:
+            return self.named.get(name)
+        return self.commands if job.origin == "command" else self.agent
+
+
 class TurnRunner:
     def __init__(
-        self, store: Store, agent: Agent, routes: Routes, rules: Rules, clock: Clock
+        self, store: Store, staff: Staff, routes: Routes, rules: Rules, clock: Clock
     ) -> None:
-        self.availability = Availability(agent, clock)
+        self.availability = Availability(staff.agent, clock)
+        self.desks: dict[str, Desk] = {}  # of the turns under way, by message
         self._store = store
-        self._agent = agent
+        self._staff = staff
         self._routes = routes
         self._rules = rules
         self._clock = clock
-        limit = rules.turns.history_chars if agent.wants_history else 0
-        self._histories = Histories(store.read, limit) if limit else None
+        self._histories = Histories(store.read, rules.turns.history_chars)
 
     async def run(self, job: Job) -> TurnResult:
         """Never raises: whatever goes wrong is the turn's result."""
         channel = job.address.channel
         if channel != LOCAL and channel not in self._routes.channels:
             return Unfinished("held", f"its channel {channel!r} is no longer in the config")
+        if job.origin in ("chore", "memory"):
+            return await self._do_chore(job)
+        if (agent := self._staff.agent_for(job)) is None:
+            name = job.envelope.background.agent
+            return Unfinished("hopeless", f"the agent {name!r} is no longer in the config")
+        desk = self.desks[job.id] = Desk(job, self._staff.named, self._store.read, self._clock)
+        current.desk.set(desk)  # each turn is a task of its own
         try:
-            try:
-                turn = await self._prepare(job)
-            except Hopeless as error:
-                notice = self._rules.notices.file
-                return Unfinished("hopeless", recordable(str(error)), notice=notice)
-            answer = await self._agent.run(turn, job)
-            self.availability.worked()
-            return await self._judge(job, turn, answer)
+            return await self._take_turn(job, agent, desk)
         except Exception as error:  # noqa: BLE001
-            return self._unfinished(error)
+            return self._unfinished(error, is_own=agent is self._staff.agent)
+        finally:
+            desk.close()
+            if self.desks.get(job.id) is desk:
+                del self.desks[job.id]
+
+    async def _take_turn(self, job: Job, agent: Agent, desk: Desk) -> TurnResult:
+        is_own = agent is self._staff.agent
+        is_wanted = agent.wants_history or (is_own and self._rules.memory is not None)
+        keeps_history = is_wanted and self._rules.turns.history_chars > 0
+        try:
+            turn = await self._prepare(job, keeps_history)
+        except Hopeless as error:
+            return Unfinished("hopeless", recordable(str(error)), notice=self._rules.notices.file)
+        answer = await agent.run(turn, job)
+        if is_own:
+            self.availability.worked()
+        finished = await self._judge(job, turn, answer, keeps_history)
+        return replace(finished, errands=errands) if (errands := desk.close()) else finished
+
+    async def _do_chore(self, job: Job) -> TurnResult:
+        if (chore := self._staff.chores.get(job.origin)) is None:
+            return Finished(silence="the config no longer asks for it")
+        try:
+            return await chore(job)
+        except Exception as error:  # noqa: BLE001
+            return self._unfinished(error, is_own=False)
 
     def recorded(self, job: Job, result: TurnResult) -> None:
-        if self._histories and isinstance(result, Finished) and result.exchange:
+        if isinstance(result, Finished) and result.exchange:
             self._histories.append(job, result.exchange)
 
-    def _unfinished(self, error: Exception) -> Unfinished:
+    def _unfinished(self, error: Exception, *, is_own: bool) -> Unfinished:
+        """Only the gateway's own agent stops the others' messages by being down."""
         text = recordable(describe(error))
         match error:
             case AgentDown():
-                self.availability.refused(error)
-                return Unfinished("deferred", text)
+                if is_own:
+                    self.availability.refused(error)
+                return Unfinished("deferred", text, wait_s=0 if is_own else 2)
             case Unavailable():
                 return Unfinished("deferred", text, wait_s=2)
             case AgentCrashed():
-                self.availability.doubt()
+                if is_own:
+                    self.availability.doubt()
                 return Unfinished("crashed", text)
             case Hopeless():
                 return Unfinished("hopeless", text)
         return Unfinished("failed", text)
 
-    async def _prepare(self, job: Job) -> Turn:
+    async def _prepare(self, job: Job, keeps_history: bool) -> Turn:
         attachments = [await self._fetched(job.address, *file) for file in job.files]
         return Turn(
             text=job.text,
             conversation=job.address.conversation,
             message_id=job.id,
             attempt=job.attempt,
-            history=await self._histories.before(job) if self._histories else (),
+            history=await self._histories.before(job) if keeps_history else (),
             attachments=tuple(attachments),
             channel=job.address.channel,
             sender=job.sender,
@@ -104,6 +151,9 @@ class TurnRunner:
             direct=job.envelope.direct,
             quoted=job.envelope.quoted,
             lane=job.lane,
+            notes=job.notes,
+            schedules=job.schedules,
+            result=job.envelope.background.result,
         )
 
     async def _fetched(
@@ -115,24 +165,19 @@ class TurnRunner:
         await self._store.fill_file(file_id, data)
         return Attachment(file.name, data, file.media_type)
 
-    async def _judge(self, job: Job, turn: Turn, answer: Answer) -> Finished:
+    async def _judge(self, job: Job, turn: Turn, answer: Answer, keeps_history: bool) -> Finished:
         reply = _interpret(answer.reply)
         if isinstance(reply, Silence):
             if self._rules.turns.require_reply and turn.direct and turn.lane == "chat":
                 raise TurnFailed(f"silence, where turns.require_reply forbids it: {reply.reason}")
-            exchange = self._exchange(turn, None)
+            exchange = _exchange(turn, None) if keeps_history else None
             return Finished(silence=reply.reason, exchange=exchange, session=answer.session)
-        exchange = self._exchange(turn, reply.text)
+        exchange = _exchange(turn, reply.text) if keeps_history else None
         if answer.cut_short:
             reply = replace(reply, text=f"{reply.text}\n\n{self._rules.notices.cut_short}")
         if not (parts := await self._routes.split(job.address, reply)):
             raise TurnFailed("the agent's reply holds nothing that can be shown")
         return Finished(parts=parts, exchange=exchange, session=answer.session)
-
-    def _exchange(self, turn: Turn, reply: str | None) -> Exchange | None:
-        if self._histories is None:
-            return None
-        return Exchange(turn.text, reply, turn.attachments, turn.sender_name, turn.quoted)
 
     async def show_typing(self, address: Address) -> None:
         """Until cancelled. It is only a courtesy, so it yields to a rate limit."""
@@ -145,6 +190,10 @@ class TurnRunner:
                 log(logging.INFO, "typing.failed", chat=address.chat, error=str(error))
                 return
             await self._clock.sleep(_TYPING_EVERY_S)
+
+
+def _exchange(turn: Turn, reply: str | None) -> Exchange:
+    return Exchange(turn.text, reply, turn.attachments, turn.sender_name, turn.quoted)
 
 
 def _interpret(reply: Reply | Silence) -> Reply | Silence:

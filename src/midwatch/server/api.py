@@ -15,6 +15,7 @@ from midwatch.core.states import Lane, named_states
 from midwatch.core.types import Attachment
 from midwatch.core.work import Accepted
 from midwatch.server import gating, guard, relaying
+from midwatch.server.background import api as background
 from midwatch.server.guard import respond
 from midwatch.server.parts import Parts
 from midwatch.server.place import Scope
@@ -24,7 +25,6 @@ from midwatch.store.journal import NODE
 _LONGEST_WAIT_S = 60
 _HEARTBEAT_S = 15
 _EVENTS_AT_ONCE = 100
-_LARGEST_NUMBER = 2**62
 
 
 class _Post(msgspec.Struct, forbid_unknown_fields=True):
@@ -72,7 +72,7 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("POST", "/v1/messages/{id}/retry", "operator", api.retry),
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
-    routes += gating.routes(parts.gate)
+    routes += gating.routes(parts.gate) + background.routes(parts)
     if parts.relay:
         routes += relaying.routes(parts.relay, tokens["agent"])
     if parts.metered:
@@ -164,7 +164,7 @@ class _Api:
 
     async def message(self, request: web.Request) -> web.Response:
         message_id = request.match_info["id"]
-        if wait_s := _number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
+        if wait_s := guard.number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
             with suppress(TimeoutError):  # the answer is then the message as it stands
                 async with asyncio.timeout(wait_s):
                     return respond(await self._parts.wait(message_id))
@@ -174,7 +174,7 @@ class _Api:
         return respond(await self._read.story(request.match_info["id"]))
 
     async def file(self, request: web.Request) -> web.Response:
-        file = await self._read.file(_number("a file's id", request.match_info["id"]))
+        file = await self._read.file(guard.number("a file's id", request.match_info["id"]))
         # Never shown in place: its sender chose its contents, and this is the operator's origin.
         headers = {
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
@@ -188,7 +188,7 @@ class _Api:
         """Each event is a whole message, so a client that missed some needs only the latest."""
         name = request.match_info["name"]
         limits.check_name("conversation", name)
-        after = _number(
+        after = guard.number(
             "after", request.headers.get("Last-Event-ID", request.query.get("after", "0"))
         )
         stream = web.StreamResponse(
@@ -256,11 +256,5 @@ async def _parse(request: web.Request, shape: type[B]) -> B:
 
 
 def _paging(request: web.Request) -> tuple[int, int]:
-    after = _number("after", request.query.get("after", "0"))
-    return after, _number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)
-
-
-def _number(name: str, text: str, most: int = _LARGEST_NUMBER) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= most):
-        raise InvalidInput(f"{name} must be a whole number from 0 to {most:,}")
-    return int(text)
+    after = guard.number("after", request.query.get("after", "0"))
+    return after, guard.number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)

@@ -1,6 +1,7 @@
 """Changes by an operator's command: through the running gateway, or else under the store's lock."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -14,13 +15,25 @@ from midwatch.server.place import locate
 from midwatch.store.store import Store
 
 
+def running(config: Path) -> Client | None:
+    is_running = locate(config).lock().is_held()
+    return Client(locate(config, "operator"), "operator") if is_running else None
+
+
+@asynccontextmanager
+async def stopped(config: Path, rules: Rules | None = None) -> AsyncIterator[Store]:
+    place = locate(config)
+    async with place.read():  # refuses where there is no store, which opening it would create
+        pass
+    async with Store.open(place.store(), place.state, rules or Rules(), Clock()) as store:
+        yield store
+
+
 async def change(
     config: Path, action: Literal["retry", "cancel"], ids: Sequence[str]
 ) -> tuple[bool, list[Message | MidwatchError]]:
     """Returns whether the gateway is running, and what became of each message."""
-    place = locate(config)
-    if place.lock().is_held():
-        client = Client(locate(config, "operator"), "operator")
+    if client := running(config):
 
         async def remotely(message: str) -> Message:
             path = f"/v1/messages/{quote(message, safe='', errors='replace')}/{action}"
@@ -28,9 +41,7 @@ async def change(
 
         return True, await _each(remotely, ids)
 
-    async with place.read():  # refuses where there is no store, which opening it would create
-        pass
-    async with Store.open(place.store(), place.state, Rules(), Clock()) as store:
+    async with stopped(config) as store:
 
         async def directly(message: str) -> Message:
             await (store.retry if action == "retry" else store.cancel)(message)

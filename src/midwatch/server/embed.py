@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
+from midwatch.agents.base import AgentSettings
 from midwatch.agents.function import FunctionSettings
 from midwatch.agents.returns import AgentFunction
 from midwatch.core.clock import Clock
@@ -26,6 +27,7 @@ class Gateway:
     `agent` runs in this process: an async function on the event loop, a plain one on a thread.
     With `state`, nothing listens on the network, and `concurrency` chat turns run at once (16).
     With `config` the file decides all, but `agent`, if given, takes the place of its [agent] table.
+    `agents` are those to which a turn can delegate, by name.
     """
 
     def __init__(
@@ -35,18 +37,24 @@ class Gateway:
         state: str | PathLike[str] | None = None,
         config: str | PathLike[str] | None = None,
         concurrency: int | None = None,
+        agents: Mapping[str, AgentFunction] | None = None,
     ) -> None:
-        if agent is not None and not callable(agent):
+        if not all(map(callable, [*([] if agent is None else [agent]), *(agents or {}).values()])):
             raise TypeError("agent must be a function that takes a midwatch.Turn")
+        if not all(map(configs.NAME.fullmatch, agents or {})):
+            raise ValueError("name each of the agents with letters, digits, - and _")
+        named: dict[str, AgentSettings]
+        named = {name: FunctionSettings(function=each) for name, each in (agents or {}).items()}
         settings = FunctionSettings(function=agent) if agent else None
         if config is not None and state is None and concurrency is None:
-            self._config = configs.load(Path(config), settings)
+            self._config = configs.load(Path(config), settings, named)
         elif config is None and state is not None and settings is not None:
             if concurrency is not None and concurrency < 1:
                 raise ValueError("concurrency must be 1 or more")
             self._config = configs.Config(
                 process=configs.Process(state=Path(state).absolute(), listen=None),
                 agent=settings,
+                agents=named,
                 rules=Rules(lanes=Lanes(chat=concurrency) if concurrency else Lanes()),
             )
         else:

@@ -10,7 +10,11 @@ from midwatch.store.journal import Entry
 
 _LEVELS = {
     "message.failed": logging.ERROR,
-    "backup.failed": logging.ERROR,
+    "schedule.broken": logging.ERROR,
+    "schedule.gone": logging.ERROR,
+    "memory.postponed": logging.WARNING,
+    "schedule.set": logging.DEBUG,
+    "schedule.moved": logging.DEBUG,
     "message.held": logging.WARNING,
     "message.rejected": logging.WARNING,
     "send.dead": logging.WARNING,

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Route = tuple[str, str, Scope | None, Handler]  # its method, its path, and the scope that it needs
 
 _BODY_WITHIN_S = 30
+_LARGEST_NUMBER = 2**62
 _PASSED_ON = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
@@ -140,7 +141,7 @@ def keyed(
     async def handle(request: web.Request) -> web.StreamResponse:
         given = request.match_info.get("key")
         if given is None:
-            admitted = _is_local(request)
+            admitted = is_local(request)
         else:
             admitted = hmac.compare_digest(given.encode(errors="replace"), key.encode())
         return await handler(request) if admitted else forbid(request)
@@ -149,11 +150,17 @@ def keyed(
     return [(m, root + path, None, handle) for root in roots for path in paths for m in methods]
 
 
-def _is_local(request: web.Request) -> bool:
+def is_local(request: web.Request) -> bool:
     """Not so if a reverse proxy on this machine says that it is passing the request on."""
     address = ipaddress.ip_address(request.remote or "0.0.0.0")
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback and not any(name in request.headers for name in _PASSED_ON)
+
+
+def number(name: str, text: str, most: int = _LARGEST_NUMBER) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= most):
+        raise InvalidInput(f"{name} must be a whole number from 0 to {most:,}")
+    return int(text)
 
 
 async def parse(request: web.Request, shape: type[T], example: str) -> T:

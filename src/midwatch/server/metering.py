@@ -1,4 +1,4 @@
-"""Puts the meter in the gateway's two paths to a model: the proxy's, and its own agent's."""
+"""Puts the meter in the gateway's two paths to a model: the proxy's, and its own agents'."""
 
 import asyncio
 from collections.abc import Mapping
@@ -24,27 +24,25 @@ _NEEDS_KEY = "from another machine the base URL begins /key/AGENT_TOKEN/models/"
 class MeterPaths:
     """Importing this loads the table of prices, so it waits until a config needs it."""
 
-    def __init__(self, meter: Meter, proxy: Proxy, own: Metering | None) -> None:
-        self.meter, self.own = meter, own
+    def __init__(self, meter: Meter, proxy: Proxy, own: Mapping[str, Metering]) -> None:
+        self.meter = meter
+        self.own = own  # by the table of the agent that calls a model itself
         self._proxy = proxy
 
     @classmethod
     async def open(
         cls, config: Config, store: Store, clock: Clock, stack: AsyncExitStack
     ) -> "MeterPaths":
-        upstreams, own = dict(config.models), config.own_upstream
-        if config.model_url and own is None:
-            own = _unused("agent", upstreams)
-            url = urlsplit(config.model_url)
-            without_user = url._replace(netloc=url.netloc.rpartition("@")[2])
-            upstreams[own] = Upstream(upstream=without_user.geturl())
+        upstreams, own = dict(config.models), {}
+        for table, (name, url) in sorted(config.callers.items()):
+            own[table] = name or _add(upstreams, table.rpartition(".")[2], url)
         meter = await asyncio.to_thread(
             Meter, upstreams, config.meter, config.process.state, store, clock
         )
         stack.push_async_callback(meter.books.close)
         await meter.books.recover()
         await (proxy := Proxy(meter, config.models)).open(stack)
-        return cls(meter, proxy, partial(meter.call, own) if own else None)
+        return cls(meter, proxy, {table: partial(meter.call, up) for table, up in own.items()})
 
     def routes(self, key: str) -> list[guard.Route]:
         def forbid(request: web.Request) -> web.Response:
@@ -54,5 +52,9 @@ class MeterPaths:
         return guard.keyed(("*",), paths, key, self._proxy.handle, forbid)
 
 
-def _unused(name: str, taken: Mapping[str, Upstream]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _add(upstreams: dict[str, Upstream], name: str, address: str) -> str:
+    if name in upstreams:
+        return _add(upstreams, f"{name}_", address)
+    url = urlsplit(address)
+    upstreams[name] = Upstream(upstream=url._replace(netloc=url.netloc.rpartition("@")[2]).geturl())
+    return name

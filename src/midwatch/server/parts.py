@@ -1,5 +1,6 @@
 """What a running gateway offers to its HTTP API and to an embedding program."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.states import MOVING
 from midwatch.core.types import Message
 from midwatch.gate.gate import Gate
+from midwatch.gateway.desk import Desk
 from midwatch.gateway.health import Health
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
@@ -26,6 +28,7 @@ class Parts:
     health: Health
     events: EventLog
     clock: Clock
+    desks: Mapping[str, Desk]  # of the turns under way, by message
     relay: Relay | None = None
     metered: "MeterPaths | None" = None
     gate: Gate | None = None

@@ -10,27 +10,31 @@ from midwatch.agents.base import AgentSettings, Surroundings
 from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core.clock import Clock
 from midwatch.core.logs import log
-from midwatch.core.protocols import Agent, Channel, Metering, Sender
+from midwatch.core.protocols import Channel, Sender
 from midwatch.core.work import Problem
 from midwatch.gate.gate import Gate
-from midwatch.gateway import chores
+from midwatch.gateway import ticks
 from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
+from midwatch.gateway.scheduler import Scheduler
 from midwatch.gateway.turn import TurnRunner
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
 from midwatch.relay.relay import Relay
 from midwatch.relay.settings import RelaySettings
 from midwatch.server import environment
-from midwatch.server.backups import Backups, before_migration
+from midwatch.server.background import settings as background
+from midwatch.server.background.chores import Chores
+from midwatch.server.background.staffing import hire
+from midwatch.server.backups import before_migration
 from midwatch.server.config import Config
 from midwatch.server.events import EventLog
 from midwatch.server.lifetime import ungrouped
 from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
-from midwatch.server.relaying import NoTurns
+from midwatch.store.background import schedules
 from midwatch.store.meter import budgets
 from midwatch.store.store import Store
 
@@ -42,7 +46,6 @@ _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to 
 
 class Service:
     parts: Parts
-    _backups: Backups
     _senders: dict[str, Sender]
 
     def __init__(self, config: Config, clock: Clock) -> None:
@@ -84,66 +87,58 @@ class Service:
         store = await stack.enter_async_context(
             Store.open(process.store(), process.state, rules, self._clock, back_up)
         )
-        base = config.file.absolute().parent
-        self._backups = Backups(process, process.backup, base, store, self._clock)
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
         metered = await self._open_meter(stack, store)
-        agent = await self._open_agent(stack, listeners, metered.own if metered else None)
+        chores, meters = Chores(config, store, self._clock), metered.own if metered else {}
+        staff = await hire(config, self._surroundings(listeners), meters, chores, store, stack)
         relay = self._relay(store)
         routes = Routes(await self._open_channels(stack, relay))
         self._senders = {**routes.channels, **(relay.senders() if relay else {})}
-        runner = TurnRunner(store, agent, routes, rules, self._clock)
+        runner = TurnRunner(store, staff, routes, rules, self._clock)
         dispatcher = Dispatcher(store, runner, rules, self._clock)
         outbox = Outbox(relay or Replies(store), self._senders, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
         sources += [channel.problems for channel in routes.channels.values()]
         health = Health(store, dispatcher.progress, sources, rules, self._clock)
-        health.needs_person = self._backups.attention
         if relay:
             sources.append(relay.problems)
             health.polls = relay.polls
-        intake = Intake(store, routes, rules.notices, takes_turns=not isinstance(agent, NoTurns))
-        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, relay, metered)
+        takes_turns = isinstance(config.agent, AgentSettings)
+        intake = Intake(store, routes, rules.notices, takes_turns=takes_turns)
+        self.parts = Parts(store, intake, routes, health, EventLog(), self._clock, runner.desks)
+        self.parts.relay, self.parts.metered = relay, metered
         if gate := self._gate(store, routes):
             self.parts.gate, intake.intercept = gate, gate.chats.recognise
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
         await store.transact(budgets.declare, config.meter.all_caps(config.models))
+        jobs = background.plans(config.schedules, routes, takes_turns=takes_turns)
+        await store.transact(schedules.declare, jobs, chores.plans())
         await stack.enter_async_context(listeners.serve(self.parts))
         stack.callback(self._release_waiters)
         return dispatcher, outbox
 
     async def _open_meter(self, stack: AsyncExitStack, store: Store) -> "MeterPaths | None":
-        if not (self._config.models or self._config.model_url):
+        if not (self._config.models or self._config.callers):
             return None
         from midwatch.server.metering import MeterPaths
 
         return await MeterPaths.open(self._config, store, self._clock, stack)
 
-    async def _open_agent(
-        self, stack: AsyncExitStack, listeners: Listeners, metering: Metering | None
-    ) -> Agent:
+    def _surroundings(self, listeners: Listeners) -> Surroundings:
         config = self._config
-        if not isinstance(config.agent, AgentSettings):
-            return NoTurns()
         secrets = environment.secrets_in(config.process, *config.channels.values())
         variables = environment.scrubbed([*secrets, *listeners.tokens.values()])
         if listeners.url:
             variables["MIDWATCH_URL"] = listeners.url
             variables["MIDWATCH_AGENT_TOKEN"] = str(listeners.tokens["agent"])
-        agent = config.agent.build(
-            Surroundings(
-                config_file=config.file,
-                scratch=config.process.state / "turns",
-                environment=variables,
-                clock=self._clock,
-                metering=metering,
-            )
+        return Surroundings(
+            config_file=config.file,
+            scratch=config.process.state / "turns",
+            environment=variables,
+            clock=self._clock,
         )
-        await agent.open()
-        stack.push_async_callback(agent.close)
-        return agent
 
     def _gate(self, store: Store, routes: Routes) -> Gate | None:
         if self._config.gate is None:
@@ -175,26 +170,24 @@ class Service:
     async def _run(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
         parts, process, clock = self.parts, self._config.process, self._clock
         channels = parts.routes.channels
-        keep_s = (process.retention_s, parts.gate.settings.retention_s if parts.gate else None)
         async with asyncio.TaskGroup() as tasks:
             turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
-            background = [
+            helpers = [
                 tasks.create_task(parts.health.measure_lag()),
-                tasks.create_task(chores.announce_problems(parts.health, clock)),
-                tasks.create_task(chores.keep_house(parts.store, self._senders, clock)),
-                tasks.create_task(chores.apply_retention(parts.store, *keep_s, clock)),
-                tasks.create_task(self._backups.run()),
+                tasks.create_task(ticks.announce_problems(parts.health, clock)),
+                tasks.create_task(ticks.keep_house(parts.store, self._senders, clock)),
+                tasks.create_task(Scheduler(parts.store, clock).run()),
             ]
             for channel in channels.values():
-                background.append(tasks.create_task(channel.receive(parts.intake.accept)))
+                helpers.append(tasks.create_task(channel.receive(parts.intake.accept)))
             if parts.relay:
-                background.append(tasks.create_task(parts.relay.run()))
+                helpers.append(tasks.create_task(parts.relay.run()))
             self._started.set()
             await self._stop.wait()
 
             log(logging.INFO, "gateway.draining", at_most_s=process.drain_s)
             parts.intake.is_open = False
-            for task in background:
+            for task in helpers:
                 task.cancel()
             deadline = clock.monotonic() + process.drain_s
             dispatcher.drain()

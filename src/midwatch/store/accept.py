@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from midwatch.core.errors import Conflict, NotFound, Unavailable
 from midwatch.core.states import MOVING, MessageState
 from midwatch.core.types import Attachment
-from midwatch.core.work import Accepted, Consent, Inbound, Part, Verdict
+from midwatch.core.work import BACKGROUND, Accepted, Consent, Inbound, Part, Verdict
 from midwatch.store import rows
 from midwatch.store.gate import approvals
 from midwatch.store.journal import digest
@@ -65,6 +65,10 @@ def id_prefix(at_ms: int) -> str:
     return f"{max(at_ms, 0):011x}"
 
 
+def id_time(made: str) -> int:
+    return int(made[:11], 16)
+
+
 def new_id(at_ms: int) -> str:
     return id_prefix(at_ms) + secrets.token_hex(5)
 
@@ -113,7 +117,15 @@ def _bot_verdict(tx: Tx, inbound: Inbound) -> Verdict | None:
     return None
 
 
-def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> Accepted:
+def admit(tx: Tx, inbound: Inbound, **detail: object) -> Accepted:
+    """A message of the gateway's own making. Its maker bounds those, and the backlog does not."""
+    inbound = replace(inbound, lane=BACKGROUND[inbound.origin])
+    return _store(tx, inbound, inbound.verdict, _content_digest(inbound), **detail)
+
+
+def _store(
+    tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str, **detail: object
+) -> Accepted:
     address = inbound.address
     album_head = None if verdict else _album_head(tx, inbound)
     row = rows.MessageRow(
@@ -130,9 +142,8 @@ def _store(tx: Tx, inbound: Inbound, verdict: Verdict | None, content: str) -> A
     )
     if inbound.album and row.state == "queued":
         row.due_at = tx.after(ALBUM_QUIET_S)
-    rows.enter(
-        tx, row, None, conversation=address.conversation, text=digest(inbound.text), new=True
-    )
+    text = digest(inbound.text)
+    rows.enter(tx, row, None, conversation=address.conversation, text=text, new=True, **detail)
     columns = {
         **asdict(row),
         "dedupe_key": inbound.key,
@@ -160,6 +171,8 @@ def _first_state(inbound: Inbound, verdict: Verdict | None, album_head: str | No
 
 def _fresh_at(tx: Tx, inbound: Inbound) -> int:
     sent = inbound.sent_at_ms
+    if sent and inbound.origin in BACKGROUND:
+        return min(sent, tx.now)
     return sent if sent and tx.after(-_PLAUSIBLE_AGE_S) < sent < tx.now else tx.now
 
 
@@ -174,12 +187,13 @@ def _take_effect(tx: Tx, row: rows.MessageRow, inbound: Inbound, album_head: str
     rows.add_files(tx, album_head or row.id, inbound.files, outbound=False)
     if album_head:
         tx.run("delay_message", id=album_head, due_at=tx.after(ALBUM_QUIET_S))
-    if inbound.origin != "post":
+    if inbound.origin != "post" and inbound.origin not in BACKGROUND:
         rows.unpark(tx, inbound.address)
     if inbound.origin == "stop":
         stopped = rows.messages(tx, "rows_in_line", conversation=row.conversation)
         for other in stopped + rows.messages(tx, "rows_awaiting", conversation=row.conversation):
             rows.move(tx, other, "cancelled", f"{inbound.sender or 'the sender'} said /stop")
+        tx.run("stop_delegations", conversation=row.conversation)
     if inbound.parts:
         rows.add_sends(tx, row, inbound.parts)
     if inbound.update:

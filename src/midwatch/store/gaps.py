@@ -1,9 +1,20 @@
 """What the store does when the wall clock and the monotonic clock part company."""
 
 from midwatch.core.clock import Clock
+from midwatch.store.background import schedules
 from midwatch.store.tx import Tx
 
 _SMALLEST_GAP_MS = 5_000
+_WAITS = (
+    "messages",
+    "followers",
+    "sends",
+    "pauses",
+    "updates",
+    "effects",
+    "delegations",
+    "memories",
+)
 
 
 class GapWatch:
@@ -37,8 +48,10 @@ class GapWatch:
             return
         tx.record("clock.gap", length_ms=length_ms)
         tx.run("record_gap", now=tx.now, length_ms=length_ms)
-        for waits in ("messages", "followers", "sends", "pauses", "updates", "effects"):
+        for waits in _WAITS:
             tx.run(f"shift_{waits}", length_ms=length_ms)
+        if length_ms < 0:
+            schedules.set_back(tx, length_ms)
 
     def committed(self) -> None:
         self._offset_ms = self._seen_ms

@@ -100,8 +100,8 @@ class Reader:
         now = self._clock.now_ms()
         return await self._batcher.call(views.rate_limited, address.channel, address.chat, now)
 
-    async def overview(self) -> views.Overview:
-        return await self._batcher.call(views.overview, self._clock.now_ms())
+    async def overview(self, halted: Sequence[str] = ()) -> views.Overview:
+        return await self._batcher.call(views.overview, self._clock.now_ms(), halted)
 
     async def account(self, since: int) -> meter.Account:
         return await self._batcher.call(meter.account, since, self._clock.now_ms())

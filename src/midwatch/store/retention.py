@@ -46,7 +46,9 @@ def _prune_messages(tx: Tx, cutoff: int) -> bool:
         tx.run(f"prune_{table}", ids=ids)
     tx.counters.subtract(state for _, state, _ in found)
     for conversation in {conversation for _, _, conversation in found}:
-        tx.run("prune_history", conversation=conversation, cutoff=cutoff)
+        unread = {"remembers": int(tx.rules.memory is not None)}
+        tx.run("prune_history", conversation=conversation, cutoff=cutoff, **unread)
+        tx.run("prune_memories", conversation=conversation)
     return True
 
 
@@ -67,6 +69,7 @@ def _prune_entries(tx: Tx, cutoff: int) -> bool:
     tx.record("journal.pruned", floor_seq=old[-1].seq, floor_hash=old[-1].hash)
     tx.run("prune_entries", node=node, seq=old[-1].seq)
     tx.run("set_floor", node=node, seq=old[-1].seq, hash=old[-1].hash)
+    tx.run("prune_hops", cutoff=cutoff)
     tx.run("prune_gaps", cutoff=cutoff)
     tx.run("prune_pauses", cutoff=cutoff)
     tx.run("prune_served_chats", cutoff=cutoff)

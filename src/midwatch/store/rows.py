@@ -19,11 +19,21 @@ from midwatch.core.states import (
     SendState,
 )
 from midwatch.core.types import Attachment
-from midwatch.core.work import LOCAL, Address, Envelope, Origin, Part, RemoteFile
+from midwatch.core.work import (
+    BACKGROUND,
+    LOCAL,
+    Address,
+    Background,
+    Envelope,
+    Origin,
+    Part,
+    RemoteFile,
+)
 from midwatch.store.journal import digest
 from midwatch.store.tx import Tx
 
 decode_envelope = msgspec.json.Decoder(Envelope).decode
+_BACKGROUND_WAIT_S, _CHORE_WAIT_S = 3_600, 43_200
 
 
 class MessageRow(Struct, gc=False):
@@ -52,6 +62,10 @@ class MessageRow(Struct, gc=False):
     @property
     def address(self) -> Address:
         return Address(self.channel, self.conversation, self.chat)
+
+    @property
+    def background(self) -> Background:
+        return decode_envelope(self.envelope).background
 
 
 class SendRow(Struct, gc=False):
@@ -96,7 +110,19 @@ def enter(tx: Tx, row: MessageRow, before: MessageState | None, **detail: object
     tx.conversations.add(row.conversation)
     if row.origin != "person":
         detail["origin"] = row.origin
+    if row.origin in BACKGROUND:
+        tx.conversations.add(row.chat)
+        if row.state in ("queued", "running"):
+            detail["within_s"] = round(_patience_s(tx, row))
     tx.record(f"message.{row.state}", row.id, row.reason, **detail)
+
+
+def _patience_s(tx: Tx, row: MessageRow) -> float:
+    """For the witness: nobody sits waiting for background work, and it may rightly be slow."""
+    if row.state == "running":
+        return (row.background.timeout_s or tx.rules.turns.timeout_s) + 60
+    is_chore = BACKGROUND[row.origin] == "maintenance"
+    return _CHORE_WAIT_S if is_chore else _BACKGROUND_WAIT_S
 
 
 def move(
@@ -111,7 +137,7 @@ def move(
     before, row.state, row.reason, row.due_at = row.state, state, reason, due_at
     enter(tx, row, before, **detail)
     row.fence = row.revision if state == "running" else None
-    if state not in ("queued", "running"):
+    if state != "running" and (state != "queued" or row.origin == "callback"):
         row.head_at = None
     tx.defer("save_message", asdict(row))
     if row.head_at is None:
@@ -160,6 +186,7 @@ def add_sends(
     receipt = "stored" if row.channel == LOCAL else receipt
     state: SendState = "delivered" if receipt else "pending"
     reply_to = "" if receipt else decode_envelope(row.envelope).reply_to
+    to = (row.origin in BACKGROUND and row.background.to) or row.conversation
     for part in parts:
         seq = tx.next_number()
         detail: dict[str, object] = {"send": seq, "text": digest(part.text)}
@@ -176,7 +203,7 @@ def add_sends(
             "message": row.id,
             "notice": int(notice),
             "channel": row.channel,
-            "conversation": row.conversation,
+            "conversation": to,
             "chat": row.chat,
             "state": state,
             "in_line": int(not receipt),
@@ -214,8 +241,12 @@ def add_files(
 
 def tell(tx: Tx, row: MessageRow, notice: str) -> None:
     """Only people are told: a notice to a bot is how two bots come to talk for ever."""
-    if row.origin == "person":
-        add_sends(tx, row, [Part(notice.replace("{id}", row.id))], notice=True)
+    if row.origin in BACKGROUND and row.background.tell:
+        notices = tx.rules.notices  # the others speak of "your message"
+        notice = notice if notice in (notices.approval, notices.unapproved) else notices.background
+    elif row.origin != "person":
+        return
+    add_sends(tx, row, [Part(notice.replace("{id}", row.id))], notice=True)
 
 
 def unpark(tx: Tx, address: Address) -> None:

@@ -13,6 +13,7 @@ from midwatch.store.rows import MessageRow, SendRow
 from midwatch.store.tx import Tx
 
 _ROW_WIDTH = len(SendRow.__struct_fields__)
+_UNASKED = ("post", "schedule", "command")
 
 
 class SendLease(Struct, frozen=True):
@@ -36,7 +37,7 @@ def _start(tx: Tx, columns: Row) -> Send | None:
     row = SendRow(*columns[:_ROW_WIDTH])
     reply_to, file, layout, text, parked = columns[_ROW_WIDTH:]
     # A reply gets its one try even in a parked chat: somebody there asked for it.
-    if parked is not None and (row.notice or _message(tx, row).origin == "post"):
+    if parked is not None and (row.notice or _message(tx, row).origin in _UNASKED):
         reason = f"the chat is parked: {parked}"
         rows.withdraw(tx, row, reason)
         _fail(tx, row, reason, tell=False)

@@ -32,6 +32,7 @@ from midwatch.core.work import (
     Unfinished,
 )
 from midwatch.store import accept, claims, opening, operate, retention, sends, turns
+from midwatch.store.background import errands, memory
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Condition, Connection, Database
 from midwatch.store.feed import Feed
@@ -199,8 +200,8 @@ class Store:
         self._need_room()
         return await self._writer.batch(accept.accept, batch)
 
-    async def lease(self, free: Mapping[Lane, int]) -> turns.Lease:
-        return await self._writer.call(turns.lease, free)
+    async def lease(self, free: Mapping[Lane, int], agent_up: bool = True) -> turns.Lease:
+        return await self._writer.call(turns.lease, free, agent_up)
 
     def settle(self, batch: Sequence[tuple[Job, TurnResult]]) -> Awaitable[list[bool]]:
         return self._writer.batch(turns.settle, batch)
@@ -238,6 +239,8 @@ class Store:
             updates.hold_astray(tx, channels)
             effects.tend(tx)
             approvals.tend(tx)
+            errands.conclude(tx)
+            memory.start_due(tx)
             return turns.heed_halts(tx)
 
         self.halts = await self._writer.call(everything)

@@ -1,5 +1,6 @@
 """Leasing messages to the agent, and recording what came of each turn."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import msgspec
@@ -9,8 +10,9 @@ from midwatch.core import history
 from midwatch.core.clock import spoken
 from midwatch.core.states import Lane
 from midwatch.core.types import Attachment, Exchange
-from midwatch.core.work import Finished, Job, RemoteFile, TurnResult, Unfinished
+from midwatch.core.work import BACKGROUND, Finished, Job, RemoteFile, TurnResult, Unfinished
 from midwatch.store import halts, rows
+from midwatch.store.background import errands, memory, schedules
 from midwatch.store.database import Row
 from midwatch.store.gate import approvals
 from midwatch.store.rows import MessageRow
@@ -26,7 +28,7 @@ class Lease(Struct, frozen=True):
     next_due_s: float | None  # when asking again could give more, if nothing else changes
 
 
-def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
+def lease(tx: Tx, free: Mapping[Lane, int], agent_up: bool = True) -> Lease:
     """Start turns. Each is counted here, before it runs, so that a crash cannot uncount it.
 
     When one message takes down a process, its neighbours are cut off with it. So messages that
@@ -36,13 +38,20 @@ def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
         return Lease([], None)
     free = {lane: slots for lane, slots in free.items() if slots > 0}
     due = {"now": tx.now, "last": tx.rules.turns.attempts - 1, "halted": list(tx.halts)}
+    due["agent_up"] = int(agent_up)
     ((first_due_at, due_at),) = tx.run("outlook", now=tx.now)
     found = []
     if first_due_at != due_at:
         found = tx.run("due_suspect", lanes=list(free), **due)
-    suspects = [columns[_ROW_WIDTH + 1] for columns in found]
+    taken = Counter(columns[_ROW_WIDTH + 1] for columns in found)
+    if agent_up and (limit := free.get("follow-up", 0) - taken["follow-up"]):
+        callbacks = tx.run("due_callbacks", **due, limit=limit)
+        firsts = {MessageRow(*c[:_ROW_WIDTH]).conversation: c for c in reversed(callbacks)}
+        found += firsts.values()
+        taken["follow-up"] += len(firsts)
+        due_at = tx.now if len(firsts) < len(callbacks) else due_at
     for lane, slots in free.items():
-        limit = slots - suspects.count(lane)
+        limit = slots - taken[lane]
         found += tx.run("due_jobs", lane=lane, **due, limit=limit)
     jobs = [job for columns in found if (job := _start(tx, columns))]
     if len(jobs) < len(found):
@@ -52,14 +61,22 @@ def lease(tx: Tx, free: Mapping[Lane, int]) -> Lease:
 
 def _start(tx: Tx, columns: Row) -> Job | None:
     row = MessageRow(*columns[:_ROW_WIDTH])
-    sender, lane, album, text, file_count, history_end, session = columns[_ROW_WIDTH:]
+    sender, lane, album, text, file_count, history_end, session, owns = columns[_ROW_WIDTH:]
+    if row.origin in BACKGROUND and schedules.lapse(tx, row):
+        return None
     if row.fresh_at < tx.after(-tx.rules.turns.max_age_s):
         _hold_old(tx, row.conversation)
         return None
+    if row.origin == "schedule":  # or each run would pay for all the runs before it
+        tx.run("forget_history", conversation=row.conversation)
+        tx.run("forget_session", conversation=row.conversation)
+        history_end, session = 0, None
+    envelope = rows.decode_envelope(row.envelope)
+    owner = envelope.background.to or (owns and row.conversation)
     if album is not None:
         captions = [text, *(caption for (caption,) in tx.run("album_captions", id=row.id))]
         text = "\n\n".join(filter(None, captions))
-    row.attempts += 1
+    row.attempts, row.head_at = row.attempts + 1, row.head_at or tx.now
     rows.move(tx, row, "running", attempt=row.attempts)
     return Job(
         id=row.id,
@@ -70,10 +87,14 @@ def _start(tx: Tx, columns: Row) -> Job | None:
         sender=sender,
         lane=lane,
         text=text,
-        envelope=rows.decode_envelope(row.envelope),
+        envelope=envelope,
         files=_files(tx, row.id) if file_count else (),
         history_end=history_end,
         session=session,
+        origin=row.origin,
+        notes=memory.shown(tx, row.conversation, history_end),
+        schedules=schedules.owned_by(tx, owner) if owner else (),
+        hops=errands.hops(tx, envelope.background.root),
     )
 
 
@@ -99,12 +120,20 @@ def settle(tx: Tx, batch: list[tuple[Job, TurnResult]]) -> list[bool]:
             _give_back(tx, row, Unfinished("deferred", str(halt)))
         elif asked := [approval for approval in awaited if approval.turn == job.fence]:
             approvals.hold(tx, row, asked)
+        elif isinstance(result, Finished) and not memory.commit(tx, job, result.consolidated):
+            _give_back(tx, row, Unfinished("deferred", "its notes were changed meanwhile"))
         elif isinstance(result, Finished):
             tx.counters["crashes"] = 0
             _finish(tx, row, job, result)
         else:
             _give_back(tx, row, result)
+        if row.origin == "chore":
+            schedules.after_chore(tx, row)
         owned.append(True)
+    if any(job.envelope.background.depth for job, _ in batch):
+        errands.conclude(tx)
+    if any(job.origin == "memory" for job, _ in batch):
+        memory.start_due(tx)
     return owned
 
 
@@ -118,6 +147,8 @@ def _finish(tx: Tx, row: MessageRow, job: Job, result: Finished) -> None:
         _remember(tx, job, result.exchange)
     if result.session is not None:
         tx.run("set_session", conversation=row.conversation, session=result.session)
+    if result.errands:
+        errands.carry_out(tx, job, result.errands)
 
 
 def _remember(tx: Tx, job: Job, exchange: Exchange) -> None:
@@ -134,8 +165,11 @@ def _remember(tx: Tx, job: Job, exchange: Exchange) -> None:
         "reply": exchange.reply,
     }
     tx.defer("append_history", columns)
-    if (cut := history.window_start(ends, limit)) != history.window_start(starts, limit):
-        tx.defer("trim_history", {"conversation": conversation, "cut": cut, "ends": ends})
+    compacts = (cut := history.window_start(ends, limit)) != history.window_start(starts, limit)
+    unread_from = memory.heard(tx, conversation, ends, at_boundary=compacts or not starts)
+    if compacts:
+        kept = {"cut": cut, "ends": min(ends, unread_from + 1)}
+        tx.defer("trim_history", {"conversation": conversation, **kept})
 
 
 def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:
@@ -208,7 +242,7 @@ def _hold_old(tx: Tx, conversation: str) -> None:
     for row in old:
         age = spoken((tx.now - row.fresh_at) / 1000)
         rows.move(tx, row, "held", f"too old to run unasked: it had waited {age}")
-    if people := [row for row in old if row.origin == "person"]:
+    if people := [row for row in old if row.origin == "person" or row.background.tell]:
         rows.tell(tx, people[-1], tx.rules.notices.held)  # one notice, however many there were
 
 

@@ -14,8 +14,9 @@ from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound
 from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, Lane, MessageState
 from midwatch.core.types import Attachment, Exchange, FileInfo, Message, SentPart
-from midwatch.core.work import Address
+from midwatch.core.work import Address, Problem
 from midwatch.store import journal
+from midwatch.store.background.views import troubles
 from midwatch.store.database import Connection, Row
 
 
@@ -59,6 +60,7 @@ class Overview(Struct, frozen=True):
     put_off: dict[str, Line] = {}  # the message that has waited longest for another try
     unknown_effects: int = 0
     pending_approvals: int = 0
+    troubles: list[Problem] = []  # of schedules
 
 
 def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
@@ -183,11 +185,12 @@ def rate_limited(db: Connection, channel: str, chat: str, now: int) -> bool:
     return any(c in (chat, "") for c, _ in db.run("limited_chats", channel=channel, now=now))
 
 
-def overview(db: Connection, now: int) -> Overview:
+def overview(db: Connection, now: int, halted: Sequence[str] = ()) -> Overview:
     def line(count: int, since: int, error: str | None = None) -> Line:
         return Line(count, max(now - since, 0) / 1000, error)
 
-    counters, lanes = dict(db.run("counters")), db.run("lane_waits")
+    counters, lanes = dict(db.run("counters")), db.run("lane_waits", halted=list(halted))
+    put_off = db.run("longest_put_off", halted=list(halted))
     ((unknown_effects, pending_approvals),) = db.run("gate_waits")
     return Overview(
         messages={state: counters.get(state, 0) for state in MESSAGE_STATES},
@@ -196,7 +199,8 @@ def overview(db: Connection, now: int) -> Overview:
         sending={channel: line(*rest) for channel, *rest in db.run("send_lines")},
         parked=dict(db.run("parked_chats")),
         journal=journal.chains(db),
-        put_off={message: line(1, *rest) for message, *rest in db.run("longest_put_off")},
+        put_off={message: line(1, *rest) for message, *rest in put_off},
         unknown_effects=unknown_effects,
         pending_approvals=pending_approvals,
+        troubles=troubles(db),
     )

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
-from midwatch.core import config
+from midwatch.core import config, timing
 from midwatch.core.clock import instant
 from midwatch.core.config import Seconds, Settings
 from midwatch.witness.checks.base import Check, Name, Names
@@ -34,28 +34,11 @@ class Recipient(Settings, frozen=True, kw_only=True):
         return (self.url, *self.fallback)
 
 
-def _cron(value: object) -> str:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        CronSim(text := config.text(value), instant(0))
-    except CronSimError as error:
-        raise ValueError(f'is not a cron expression such as "0 3 * * 0" ({error})') from None
-    return text
-
-
-def _zone(value: object) -> ZoneInfo:
-    try:
-        return ZoneInfo(config.text(value))
-    except (ZoneInfoNotFoundError, OSError, ValueError):
-        raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"') from None
-
-
 class Window(Settings, frozen=True, kw_only=True):
     """A time that comes round, in which these checks (or all) page nobody."""
 
-    cron: Annotated[str, _cron]
-    timezone: Annotated[ZoneInfo, _zone]
+    cron: Annotated[str, timing.cron]
+    timezone: Annotated[ZoneInfo, timing.zone]
     for_s: Seconds = field(name="for")
     checks: Names = ()
 

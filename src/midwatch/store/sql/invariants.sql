@@ -5,11 +5,13 @@ SELECT state, count(*) FROM messages GROUP BY state;
 
 -- Finds nothing, but cannot run if one of the tables that no other check reads has gone.
 -- name: broken_schema
-SELECT '' FROM files, pauses, history, sessions, clock_gaps, calls, aliases, served_chats WHERE 1 = 0;
+SELECT '' FROM files, pauses, history, sessions, clock_gaps, calls, aliases, served_chats,
+    schedules, delegations, hops, memories, notes WHERE 1 = 0;
 
 -- name: broken_line
 SELECT 'message ' || m.id || ' is queued, but its conversation has no first message'
-FROM messages m WHERE m.state = 'queued' AND m.closed_at IS NULL AND m.lane <> 'relay' AND NOT EXISTS (
+FROM messages m WHERE m.state = 'queued' AND m.closed_at IS NULL AND m.lane <> 'relay'
+AND m.origin <> 'callback' AND NOT EXISTS (
     SELECT 1 FROM messages h WHERE h.conversation = m.conversation AND h.head_at IS NOT NULL
 ) LIMIT 1;
 

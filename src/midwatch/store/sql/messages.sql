@@ -6,10 +6,15 @@ m.attempts, m.failures, m.crashes, m.told, m.fence, m.fresh_at, m.head_at, m.due
 {message_row}, m.sender, m.lane, m.album, m.text,
 (SELECT count(*) FROM files f WHERE f.message = m.id),
 (SELECT coalesce(max(h.ends), 0) FROM history h WHERE h.conversation = m.conversation),
-(SELECT s.session FROM sessions s WHERE s.conversation = m.conversation);
+(SELECT s.session FROM sessions s WHERE s.conversation = m.conversation),
+(SELECT count(*) FROM schedules o WHERE o.owner = m.conversation);
 
--- name: line
+-- name: waiting
 SELECT seq FROM messages WHERE conversation = :conversation AND state = 'queued' AND lane <> 'relay';
+
+-- A callback stands aside until its conversation is idle, so that it holds up no chat by waiting.
+-- name: line
+{waiting} AND origin <> 'callback';
 
 -- name: insert_message
 INSERT INTO messages (
@@ -20,7 +25,7 @@ INSERT INTO messages (
     :seq, :id, :channel, :conversation, :chat, :dedupe_key, :origin, :sender, :lane, :album,
     :merged_into, :digest, :now, :state, :reason, :revision, :fresh_at, :due_at, :closed_at,
     :envelope, :text,
-    CASE WHEN :state = 'queued' AND :lane <> 'relay' AND NOT EXISTS (
+    CASE WHEN :state = 'queued' AND :lane <> 'relay' AND :origin <> 'callback' AND NOT EXISTS (
         SELECT 1 FROM messages WHERE conversation = :conversation AND head_at IS NOT NULL
     ) THEN :now END
 );
@@ -50,14 +55,14 @@ SELECT {message_row} FROM messages m
 WHERE m.state = 'running' AND m.closed_at IS NULL AND m.fence > :after_fence AND m.lane <> 'relay';
 
 -- name: rows_in_line
-SELECT {message_row} FROM messages m WHERE m.seq IN ({line})
+SELECT {message_row} FROM messages m WHERE m.seq IN ({waiting})
 UNION ALL
 SELECT {message_row} FROM messages m
 WHERE m.conversation = :conversation AND m.head_at IS NOT NULL AND m.state = 'running';
 
 -- name: rows_too_old
 SELECT {message_row} FROM messages m
-WHERE m.seq IN ({line}) AND m.fresh_at < :oldest ORDER BY m.seq;
+WHERE m.seq IN ({waiting}) AND m.fresh_at < :oldest ORDER BY m.seq;
 
 -- name: conversations_too_old
 SELECT conversation FROM messages
@@ -82,19 +87,32 @@ SELECT text FROM messages WHERE merged_into = :id AND merged_into IS NOT NULL OR
 -- name: recent_origins
 SELECT origin, received_at FROM messages
 WHERE conversation = :conversation AND state <> 'rejected' AND origin <> 'post'
+  AND origin <> 'callback'
 ORDER BY seq DESC LIMIT :limit;
 
 -- name: due_jobs
 SELECT {job_row} FROM messages m
 WHERE m.lane = :lane AND m.state = 'queued' AND m.head_at IS NOT NULL AND m.due_at <= :now
   AND NOT (m.crashes > 0 AND m.attempts >= :last) AND NOT (m.conversation IN (:halted))
+  AND {can_run}
 ORDER BY m.head_at LIMIT :limit;
+
+-- name: can_run
+(:agent_up = 1 OR m.origin IN ('command', 'child', 'chore', 'memory'));
+
+-- name: due_callbacks
+SELECT {job_row} FROM messages m
+WHERE m.state = 'queued' AND m.origin = 'callback' AND m.due_at <= :now
+  AND NOT (m.conversation IN (:halted)) AND NOT EXISTS (
+    SELECT 1 FROM messages h WHERE h.conversation = m.conversation AND h.head_at IS NOT NULL
+  )
+ORDER BY m.seq LIMIT :limit;
 
 -- name: due_suspect
 SELECT {job_row} FROM messages m
 WHERE m.due_at > 0 AND m.due_at <= :now AND m.crashes > 0 AND m.attempts >= :last
   AND m.head_at IS NOT NULL AND m.lane IN (:lanes) AND NOT (m.conversation IN (:halted))
-  AND NOT EXISTS (
+  AND {can_run} AND NOT EXISTS (
     SELECT 1 FROM messages r
     WHERE r.state = 'running' AND r.closed_at IS NULL AND r.crashes > 0 AND r.attempts > :last
   )
@@ -122,6 +140,12 @@ VALUES (:conversation, :ends, :starts, :message, :sender_name, :quoted, :text, :
 
 -- name: trim_history
 DELETE FROM history WHERE conversation = :conversation AND starts < :cut AND ends < :ends;
+
+-- name: forget_history
+DELETE FROM history WHERE conversation = :conversation;
+
+-- name: forget_session
+DELETE FROM sessions WHERE conversation = :conversation;
 
 -- name: history
 SELECT message, text, reply, sender_name, quoted FROM history

@@ -25,7 +25,18 @@ DELETE FROM messages WHERE id IN (:ids);
 DELETE FROM history WHERE conversation = :conversation
   AND NOT EXISTS (
     SELECT 1 FROM messages WHERE conversation = :conversation AND received_at >= :cutoff
+  )
+  AND NOT EXISTS (
+    SELECT 1 FROM memories WHERE conversation = :conversation AND read_to < ends AND :remembers = 1
   );
+
+-- Offsets begin again when a conversation's history has gone.
+-- name: prune_memories
+DELETE FROM memories WHERE conversation = :conversation
+  AND NOT EXISTS (SELECT 1 FROM history WHERE conversation = :conversation);
+
+-- name: prune_hops
+DELETE FROM hops WHERE at < :cutoff;
 
 -- name: prune_entries
 DELETE FROM journal WHERE node = :node AND seq <= :seq;

@@ -2,22 +2,31 @@
 id, conversation, state, reason, text, channel, origin, sender, lane, attempts, merged_into,
 received_at, seq, revision;
 
+-- The gateway's own housekeeping is listed only when it needs a person.
+-- name: of_interest
+(origin <> 'chore' AND origin <> 'memory' OR state = 'failed' OR state = 'held');
+
 -- name: views_by_id
 SELECT {view_row} FROM messages WHERE id IN (:ids);
 
 -- name: views_after
-SELECT {view_row} FROM messages WHERE seq > :after AND state IN (:states) ORDER BY seq LIMIT :limit;
+SELECT {view_row} FROM messages WHERE seq > :after AND state IN (:states) AND {of_interest}
+ORDER BY seq LIMIT :limit;
 
 -- name: open_views_after
 SELECT {view_row} FROM messages WHERE state = :state AND closed_at IS NULL AND seq > :after
+  AND {of_interest}
 ORDER BY seq LIMIT :limit;
 
 -- name: views_changed
 SELECT {view_row} FROM messages WHERE conversation = :conversation AND revision > :after
+UNION ALL
+SELECT {view_row} FROM messages
+WHERE chat = :conversation AND channel = 'http' AND chat <> conversation AND revision > :after
 ORDER BY revision LIMIT :limit;
 
 -- name: latest_seqs
-SELECT seq FROM messages WHERE state IN (:states) ORDER BY seq DESC LIMIT :limit;
+SELECT seq FROM messages WHERE state IN (:states) AND {of_interest} ORDER BY seq DESC LIMIT :limit;
 
 -- name: conversation_exists
 SELECT 1 FROM messages WHERE conversation = :conversation AND channel = :channel LIMIT 1;
@@ -31,13 +40,17 @@ SELECT message, outbound, id, name, media_type, length(data) FROM files
 WHERE message IN (:ids) ORDER BY id;
 
 -- name: lane_waits
-SELECT lane, state, count(*), min(head_at) FROM messages WHERE head_at IS NOT NULL
+SELECT lane, state, count(*), min(head_at) FROM messages
+WHERE head_at IS NOT NULL AND origin <> 'chore' AND origin <> 'memory'
+  AND NOT (conversation IN (:halted))
 GROUP BY lane, state;
 
 -- The first message that has been put off, or has failed, and waits for another try.
 -- name: longest_put_off
 SELECT id, head_at, reason FROM messages
-WHERE state = 'queued' AND head_at IS NOT NULL AND reason IS NOT NULL ORDER BY head_at LIMIT 1;
+WHERE state = 'queued' AND head_at IS NOT NULL AND reason IS NOT NULL
+  AND origin IN ('person', 'bot') AND NOT (conversation IN (:halted))
+ORDER BY head_at LIMIT 1;
 
 -- name: send_lines
 SELECT channel, count(*), min(head_at), max(error) FROM sends WHERE head_at IS NOT NULL

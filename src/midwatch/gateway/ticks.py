@@ -1,9 +1,8 @@
-"""The maintenance timer: checkpoints, overdue messages, retention, and announcing problems."""
+"""The maintenance timer: checkpoints, overdue messages, and announcing problems."""
 
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 
 from midwatch.core.clock import Clock
 from midwatch.core.errors import CommitUnknown, StoreRefused
@@ -12,8 +11,6 @@ from midwatch.gateway.health import Health
 from midwatch.store.store import Store
 
 _TICK_S = 2
-_FIRST_PRUNE_S = 600  # leaves time for a clock that was wrong at boot to be put right
-_PRUNE_EVERY_S = 3_600
 
 
 async def keep_house(store: Store, channels: Collection[str], clock: Clock) -> None:
@@ -45,13 +42,3 @@ async def _announce(health: Health, announced: set[str]) -> set[str]:
     for code in sorted(announced - current):
         log(logging.INFO, "problem.ended", code=code)
     return current
-
-
-async def apply_retention(
-    store: Store, keep_s: float, decisions_s: float | None, clock: Clock
-) -> None:
-    await clock.sleep(_FIRST_PRUNE_S)
-    while True:
-        while await store.persist(partial(store.prune, keep_s), decisions_s):
-            pass
-        await clock.sleep(_PRUNE_EVERY_S)

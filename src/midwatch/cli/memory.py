@@ -1,0 +1,162 @@
+"""`memory show|diff|revert|skip`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter, validators
+
+from midwatch.cli.output import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    Json,
+    local_time,
+    print_json,
+    print_table,
+    say,
+)
+from midwatch.core import limits
+from midwatch.core.errors import NotFound
+
+if TYPE_CHECKING:
+    from midwatch.store.background.views import Remembered
+
+Version = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lt=2**31))]
+
+app = App(name="memory", help="Read a conversation's long-term notes, compare or restore them.")
+
+
+def _read(config: Path, conversation: str, *versions: int) -> "tuple[list[Remembered], list[str]]":
+    import asyncio
+
+    from midwatch.core.rules import MemoryRules
+    from midwatch.server.config import memory_rules
+    from midwatch.server.place import locate
+    from midwatch.store.background import views
+
+    rules, name = memory_rules(config).memory or MemoryRules(), limits.storable(conversation)
+
+    async def read() -> "tuple[list[Remembered], list[str]]":
+        async with locate(config).read() as reader:
+            found = await reader.view(lambda db: views.memories(db, rules, name))
+            if name and not found:
+                raise NotFound(f"{name} has no notes. `midwatch memory show` lists those that do")
+            scope = rules.scope(name)
+            texts = await reader.view(lambda db: [views.notes_at(db, scope, v) for v in versions])
+            return found, texts
+
+    return asyncio.run(read())
+
+
+@app.command
+def show(
+    conversation: str = "", /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False
+) -> int:
+    """Show a conversation's notes and their versions, or every conversation's progress.
+
+    Exits 1 if one is parked.
+    """
+    found, _ = _read(config, conversation)
+    if json:
+        print_json(found[0] if conversation else found)
+    elif conversation:
+        _render(found[0])
+    elif found:
+        rows = ((m.conversation, str(m.version), _read_so_far(m), _doing(m)) for m in found)
+        print_table(("CONVERSATION", "VERSION", "READ", "NOW"), rows)
+    else:
+        say("No notes yet. They are kept once the config has a [memory] table.")
+    return int(any(map(_is_parked, found)))
+
+
+def _is_parked(memory: "Remembered") -> bool:
+    return bool(memory.last_run and memory.last_run.state in ("failed", "held"))
+
+
+def _read_so_far(memory: "Remembered") -> str:
+    return f"{memory.read_chars:,} of {memory.total_chars:,} characters"
+
+
+def _doing(memory: "Remembered") -> str:
+    run = memory.last_run
+    if run and _is_parked(memory):
+        return f"parked: {run.reason}"
+    if run and run.state in ("queued", "running"):
+        return "reading" + (f" (again, after: {run.reason})" if run.reason else "")
+    return f"next at {local_time(memory.next_at)}" if memory.next_at else "up to date"
+
+
+def _render(memory: "Remembered") -> None:
+    say(f"{memory.conversation}: read {_read_so_far(memory)}; {_doing(memory)}")
+    if memory.last_run and _is_parked(memory):
+        say(f"Next: midwatch messages retry {memory.last_run.id}, or `memory skip` to pass it by.")
+    if not memory.versions:
+        say("It has no notes yet.")
+        return
+    waiting = memory.version_in_prompt != memory.version
+    later = f" (turns get version {memory.version_in_prompt} until the next compaction)"
+    say(f"Version {memory.version}{later * waiting}:")
+    for line in memory.notes.splitlines():
+        say(f"  | {line}")
+    rows = ((str(v.version), local_time(v.at), f"{v.chars:,}", v.why) for v in memory.versions)
+    print_table(("VERSION", "WRITTEN", "SIZE", "REMARK"), rows)
+
+
+@app.command
+def diff(
+    conversation: str,
+    old: Version = None,
+    new: Version = None,
+    /,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    json: Json = False,
+) -> None:
+    """Compare two versions: by default, the latest with the one before it."""
+    import difflib
+
+    limits.check_name("conversation", conversation)
+    (memory,), _ = _read(config, conversation)
+    new = memory.version if new is None else new
+    old = max(new - 1, 0) if old is None else old
+    before, after = (text.splitlines() for text in _read(config, conversation, old, new)[1])
+    if json:
+        added = [line for line in after if line not in before]
+        dropped = [line for line in before if line not in after]
+        print_json({"old": old, "new": new, "added": added, "dropped": dropped})
+    else:
+        lines = difflib.unified_diff(before, after, f"version {old}", f"version {new}", lineterm="")
+        say("\n".join(lines) or f"Versions {old} and {new} are the same.")
+
+
+@app.command
+def revert(
+    conversation: str,
+    version: Version = None,
+    /,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    json: Json = False,
+) -> None:
+    """Go back to a version: by default, the one before the latest. 0 is no notes at all."""
+    import asyncio
+
+    from midwatch.server.background import control
+
+    limits.check_name("conversation", conversation)
+    made = asyncio.run(control.revert(config, conversation, version))
+    if json:
+        print_json({"version": made})
+    else:
+        say(f"Done, as version {made}, which the next turn gets. Revert again to undo it.")
+
+
+@app.command
+def skip(conversation: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
+    """Pass over the chunk on which consolidation is parked, and go on after it."""
+    import asyncio
+
+    from midwatch.server.background import control
+
+    limits.check_name("conversation", conversation)
+    chars = asyncio.run(control.skip(config, conversation))
+    print_json({"chars": chars}) if json else say(f"Skipped {chars:,} characters.")

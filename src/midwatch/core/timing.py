@@ -1,0 +1,86 @@
+"""When a schedule falls due. It depends only on its arguments, so the witness can ask too."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec import Struct
+
+from midwatch.core import config
+from midwatch.core.clock import instant, spoken
+
+_FIRST_WINDOW_MS = 60_000
+
+
+class Timing(Struct, frozen=True, omit_defaults=True):
+    """Just one of `cron`, `every_ms` and `at_ms`."""
+
+    cron: str = ""
+    timezone: str = "UTC"
+    every_ms: int = 0
+    at_ms: int | None = None
+
+    def following(self, after_ms: int) -> int | None:
+        """An interval counts from `after_ms`, which must then be an occurrence."""
+        if self.every_ms:
+            return after_ms + self.every_ms
+        if self.at_ms is not None:
+            return self.at_ms if self.at_ms > after_ms else None
+        from cronsim import CronSim
+
+        # Begun in an hour that autumn repeats, cronsim may first give a time that has passed.
+        walls = CronSim(self.cron, instant(after_ms).astimezone(ZoneInfo(self.timezone)))
+        return next((at for wall in walls if (at := int(wall.timestamp()) * 1000) > after_ms), None)
+
+    def latest(self, first_ms: int, until_ms: int) -> int:
+        """Of the occurrence `first_ms` and those after it, the last that is not after `until_ms`.
+
+        It looks back in ever wider windows, so that a year's outage costs no more than an hour's.
+        """
+        if self.every_ms:
+            return until_ms - (until_ms - first_ms) % self.every_ms
+        window_ms = _FIRST_WINDOW_MS
+        while True:
+            last = start = max(until_ms - window_ms, first_ms)
+            while (at := self.following(last)) is not None and at <= until_ms:
+                last = at
+            if last > start or start == first_ms:
+                return last
+            window_ms *= 4
+
+    def __str__(self) -> str:
+        if self.cron:
+            return f"{self.cron} ({self.timezone})"
+        return f"every {spoken(self.every_ms / 1000)}" if self.every_ms else "once"
+
+
+def written(ms: int) -> str:
+    return f"{instant(ms):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def cron(value: object) -> str:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        CronSim(text := config.text(value), instant(0))
+    except CronSimError as error:
+        raise ValueError(f'is not a cron expression such as "0 3 * * 0" ({error})') from None
+    return text
+
+
+def zone(value: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(config.text(value))
+    except (ZoneInfoNotFoundError, OSError, ValueError):
+        raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"') from None
+
+
+def moment(text: str, timezone: str | None) -> int:
+    try:
+        at = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError('is not a time such as "2027-03-01T09:00+01:00"') from None
+    if at.tzinfo is None and timezone is None:
+        raise ValueError("does not say where. Add an offset such as +01:00 or Z, or a timezone")
+    if not 2000 <= at.year < 3000:
+        raise ValueError("must be in the years 2000 to 2999")
+    return round((at if at.tzinfo else at.replace(tzinfo=zone(timezone))).timestamp() * 1000)

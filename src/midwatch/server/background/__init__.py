@@ -1,0 +1,1 @@
+"""Puts the work that nobody waits for into a gateway: schedules, chores, memory, named agents."""
