@@ -89,9 +89,9 @@ async def test_a_halt_that_comes_and_goes_during_a_slow_lease_strands_nothing(
     await site.rig.until_states("running")
     lease, go = site.rig.store.lease, asyncio.Event()
 
-    async def slow(free):
+    async def slow(free, **more):
         await go.wait()
-        return await lease(free)
+        return await lease(free, **more)
 
     monkeypatch.setattr(site.rig.store, "lease", slow)
     await clock.run(6)

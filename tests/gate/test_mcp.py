@@ -260,7 +260,7 @@ async def test_http_before_a_stdio_server_that_dies_and_its_guards(site):
         ours = {"Authorization": "Bearer sesame-sesame"}
         for headers, status in [
             ({}, 401),
-            ({"Authorization": "Bearer another"}, 401),
+            ({"Authorization": "Bearer not-the-token"}, 401),
             (ours | {"Host": "shop.example"}, 403),
             (ours | {"Origin": "http://shop.example"}, 403),
             (ours | {"Mcp-Session-Id": "lost"}, 404),

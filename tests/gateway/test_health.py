@@ -17,9 +17,10 @@ async def ready(rig):
 
 async def test_an_idle_gateway_is_ready_and_writes_nothing(rig, clock):
     await rig.start("")
-    await clock.run(900)
+    started = await rig.events()
+    await clock.run(590)  # until retention is first applied
     assert await ready(rig) == []
-    assert await rig.events() == ["gateway.started"]
+    assert await rig.events() == started
 
 
 async def test_a_gateway_that_answers_nothing_is_not_ready(rig):

@@ -36,7 +36,7 @@ MUTANTS = {
     "wait for every receipt": Mutant(
         sends._conclude, "reply_parts(tx, row.message)", "[row]", "outcome"
     ),
-    "notice of failure": Mutant(rows.tell, 'row.origin == "person"', "False", "told"),
+    "notice of failure": Mutant(rows.tell, 'row.origin != "person"', "True", "told"),
     "order of parts": Mutant(rows.add_sends, "in parts:", "in reversed(parts):", "order"),
     "end of a cancelled turn": Mutant(Dispatcher._end, "running.task.cancel()", "pass", "overlap"),
     "limit on attempts": Mutant(turns._give_back, "row.attempts >= ", "0 >= ", "attempts"),

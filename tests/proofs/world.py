@@ -19,6 +19,7 @@ import pytest
 from midwatch.channels.telegram import channel
 from midwatch.core.errors import CommitUnknown, StoreRefused, describe
 from midwatch.core.rules import Notices, Rules, TurnRules
+from midwatch.server.backups import BackupSettings
 from midwatch.server.config import Config, Process
 from midwatch.server.service import Service
 from midwatch.store import mounts
@@ -123,7 +124,9 @@ class World:
             token=TOKEN, allow=frozenset("*"), on_unknown=self.plan.on_unknown
         )
         return Config(
-            process=Process(state=self.disk.folder, listen=None, drain_s=1),
+            process=Process(
+                state=self.disk.folder, listen=None, drain_s=1, backup=BackupSettings(enabled=False)
+            ),
             agent=Simulated(world=self),
             channels={"telegram": telegram},
             rules=Rules(

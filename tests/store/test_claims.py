@@ -1,10 +1,9 @@
-import re
-
 import pytest
 
 from midwatch.core.errors import Conflict, InvalidInput
 from midwatch.store import migrations
 from tests.store.conftest import Site
+from tests.support.formats import undoing
 
 
 async def test_a_claim_is_stored_once_for_its_key_and_journalled_by_hash(site):
@@ -49,9 +48,8 @@ async def test_a_store_of_format_1_gains_claims(url, tmp_path, clock):
     await site.open()
     message = await site.accept()
     await site.close()
-    for step in reversed(migrations.steps()[1:]):
-        for table in reversed(re.findall(r"CREATE TABLE (\w+)", step.read_text())):
-            site.tamper(f"DROP TABLE {table}")
+    for statement in undoing(migrations.steps()[1:]):
+        site.tamper(statement)
     site.tamper("UPDATE facts SET value = '1' WHERE name = 'format'")
     await site.open()
     claim = await site.store.claim("published", "Published it", {}, None)

@@ -32,6 +32,7 @@ class Rig:
         self.clock = clock
         self.file = folder / "gateway.toml"
         self.turns = []
+        self.agents = {}
         self.reply = lambda turn: f"re: {turn.text}"
         self.service = self.task = None
         self.http = aiohttp.ClientSession()
@@ -45,7 +46,9 @@ class Rig:
         if toml is not None:
             self.file.write_text(HEAD + toml)
         own = any(table in self.file.read_text() for table in ("[agent]", "[models."))
-        loaded = config.load(self.file, None if own else FunctionSettings(function=self._agent))
+        agent = None if own else FunctionSettings(function=self._agent)
+        named = {name: FunctionSettings(function=each) for name, each in self.agents.items()}
+        loaded = config.load(self.file, agent, named)
         self.service = Service(loaded, self.clock)
         self.task = await self.service.start()
         self.parts = self.service.parts

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import re
 import shutil
 from contextlib import closing
 from itertools import count
@@ -23,6 +22,7 @@ from midwatch.upkeep.doctor.repair import repair
 from midwatch.upkeep.snapshots.vault import Vault
 from tests.store.conftest import Site, answer, inbound
 from tests.support.clock import SimulatedClock
+from tests.support.formats import undoing
 from tests.support.rig import replies, telegram_table
 from tests.upkeep.folders import mostly_slow
 from tests.upkeep.test_doctor import other_processes  # noqa: F401
@@ -208,8 +208,8 @@ async def test_a_store_that_is_half_replaced_is_refused_and_its_loss_is_not_forg
 
 
 async def test_a_store_in_an_older_format_is_known_by_its_tables(state, rig):
-    for table in re.findall(r"CREATE TABLE (\w+)", migrations.steps()[-1].read_text()):
-        ask(state, f"DROP TABLE {table}")
+    for statement in undoing(migrations.steps()[-1:]):
+        ask(state, statement)
     spoil(state, "facts")
     mended(state)
     await answers(rig)

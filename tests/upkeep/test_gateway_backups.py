@@ -1,5 +1,4 @@
 import asyncio
-import re
 import shutil
 
 import pytest
@@ -13,6 +12,7 @@ from midwatch.upkeep.snapshots.take import back_up
 from midwatch.upkeep.snapshots.vault import Vault
 from tests.store.conftest import Site, answer
 from tests.support.checks import Watched
+from tests.support.formats import undoing
 from tests.support.rig import HEAD, READ, replies, telegram_table
 from tests.upkeep.folders import damage
 from tests.witness.sources.gateway.conftest import home  # noqa: F401
@@ -25,12 +25,16 @@ async def start(rig, toml=""):
     return await rig.start()
 
 
-async def backed_up(rig, clock, after_s, jobs=1):
-    """The backup's own process runs on the real clock."""
-    events, ended = [], asyncio.Event()
+async def chores_done(rig, clock, after_s, kind, jobs=1):
+    """How each ended. Their own processes run on the real clock."""
+    ours, events, ended = set(), [], asyncio.Event()
 
     def listen(entries):
-        events.extend(entry.event for entry in entries if entry.event.startswith("backup."))
+        for entry in entries:
+            if f'"schedule":"{kind}:' in entry.detail:
+                ours.add(entry.message)
+            if entry.message in ours and entry.event in ("message.silent", "message.failed"):
+                events.append(entry.event.partition(".")[2])
         if len(events) == jobs:
             ended.set()
 
@@ -48,18 +52,17 @@ async def test_the_gateway_backs_itself_up_and_says_when_it_cannot(rig, clock):
         rig.folder, clock, f'kind = "midwatch"\nurl = "{rig.service.url}"\ntoken = "{READ}"'
     )
     await rig.ask("hello")
-    assert await backed_up(rig, clock, 60, 2) == ["backup.done", "backup.failed"]
+    assert sorted(await chores_done(rig, clock, 60, "backup", 2)) == ["failed", "silent"]
     vault = Vault(rig.folder / "gateway-state")
     entries = vault.entries(vault.find(None))
-    assert entries["midwatch.db"].rows["messages"] == 1 and "gateway.lock" not in entries
-    (problem,) = (await rig.parts.health.status()).attention
+    assert entries["midwatch.db"].rows["messages"] == 3 and "gateway.lock" not in entries
+    _, problem = (await rig.parts.health.status()).attention  # a dead letter, and what it means
     (finding,) = (await watched()).findings
     assert problem.code == finding.code == "backup-failing" and "no folder" in finding.evidence
     assert replies(await rig.ask("still there?")) == ["re: still there?"]
 
     (rig.folder / "agent").mkdir()
-    clock.step_wall(vault.find(None).taken_at.timestamp() - clock.now_ms() / 1000)
-    assert await backed_up(rig, clock, 3_600) == ["backup.done"]
+    assert await chores_done(rig, clock, 3_600, "backup") == ["silent"]
     assert (await watched()).findings == [] and len(vault.snapshots()) == 1
 
 
@@ -68,8 +71,8 @@ async def test_it_is_backed_up_before_a_migration_or_not_migrated(rig, clock):
     await site.open()
     await site.accept()
     await site.close()
-    for table in re.findall(r"CREATE TABLE (\w+)", migrations.steps()[-1].read_text()):
-        site.tamper(f"DROP TABLE {table}")
+    for statement in undoing(migrations.steps()[-1:]):
+        site.tamper(statement)
     site.tamper("UPDATE facts SET value = CAST(value - 1 AS TEXT) WHERE name = 'format'")
     (vault := Vault(site.folder)).path.touch()
     with pytest.raises(ConfigError, match="first backed up"):
@@ -78,7 +81,8 @@ async def test_it_is_backed_up_before_a_migration_or_not_migrated(rig, clock):
     await start(rig)
     (snapshot,) = vault.snapshots()
     rows = vault.entries(snapshot)["midwatch.db"].rows
-    assert snapshot.reason == "before-migration" and rows["messages"] == 1 and table not in rows
+    assert snapshot.reason == "before-migration" and rows["messages"] == 1
+    assert statement.split()[-1] not in rows
 
 
 async def test_a_restore_says_what_is_repeated_and_dropped_and_marks_old_sends(

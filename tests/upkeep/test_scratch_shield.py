@@ -1,6 +1,5 @@
 """Shielding a folder that another program prunes."""
 
-import asyncio
 import errno
 import itertools
 import os
@@ -8,13 +7,12 @@ import shutil
 
 import pytest
 
-from midwatch.server import backups
 from midwatch.upkeep.snapshots.restore import restore
 from midwatch.upkeep.snapshots.take import back_up
 from midwatch.upkeep.snapshots.vault import Vault
 from tests.upkeep.folders import ODD_NAMES, contents, killed_at_each_step, some_steps_or_all
 from tests.upkeep.scratches import DAY, Clocks, Scratch, adopted, entries, run, unshared
-from tests.upkeep.test_gateway_backups import start
+from tests.upkeep.test_gateway_backups import chores_done, start
 
 
 @pytest.fixture
@@ -141,27 +139,13 @@ def test_killed_at_any_step_it_loses_nothing(tmp_path, words, stride):
         assert contents(scratch.path) == before
 
 
-async def test_the_gateway_shields_a_folder_that_comes_later_and_sweeps_none(
-    rig, clock, monkeypatch
-):
-    async def command(words, real=backups._command):
-        passes.put_nowait(why := await real(words))
-        return why
-
-    async def next_pass(after_s):
-        clock.skip(after_s)
-        await clock.run(0)
-        why = await asyncio.wait_for(passes.get(), 80)
-        await clock.run(20)
-        return why
-
-    passes = asyncio.Queue()
-    monkeypatch.setattr(backups, "_command", command)
-    monkeypatch.setattr(backups.Backups, "_is_due", lambda *_: False)
+async def test_the_gateway_shields_a_folder_that_comes_later_and_sweeps_none(rig, clock):
     await start(rig, '[backup]\nshield = ["hermes/cache/scratch"]')
-    assert await next_pass(60) is None and not (rig.folder / "hermes").exists()
+    assert await chores_done(rig, clock, 60, "shield") == ["silent"]
+    assert not (rig.folder / "hermes").exists()
     (scratch := adopted(rig.folder / "hermes/cache/scratch")).write("report/final.pdf")
-    assert await next_pass(3_600) is None and scratch.names() == {"report"}
+    assert await chores_done(rig, clock, 3_600, "shield") == ["silent"]
+    assert scratch.names() == {"report"}
     shutil.rmtree(scratch / "report")
     scratch.ask("restore", "report")
     assert (scratch / "report/final.pdf").read_text() == "report/final.pdf"
