@@ -1,10 +1,12 @@
 """What every channel's table in the config has."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from midwatch.core.clock import Clock
 from midwatch.core.config import Settings
-from midwatch.core.protocols import Channel
+from midwatch.core.protocols import Channel, ReadBack
+from midwatch.core.work import Send
+from midwatch.store.accept import id_time
 
 
 def _senders(value: object) -> frozenset[str]:
@@ -13,13 +15,37 @@ def _senders(value: object) -> frozenset[str]:
     return frozenset(str(item).strip() for item in value)
 
 
+Senders = Annotated[frozenset[str], _senders]
+
+
+class ReadBackSettings(Settings, frozen=True, kw_only=True):
+    """How the witness reaches the platform, with a credential of its own."""
+
+    def url(self) -> str:
+        """Of the server that it asks."""
+        raise NotImplementedError
+
+    def build(self, clock: Clock) -> ReadBack:
+        raise NotImplementedError
+
+
 class ChannelSettings(Settings, frozen=True, kw_only=True):
-    allow: Annotated[frozenset[str], _senders] = frozenset()
+    read_back: ClassVar[type[ReadBackSettings] | None] = None
+
+    allow: Senders = frozenset()
     on_unknown: Literal["resend", "hold"] = "resend"
+    preview: bool = True
 
     def needs_hooks(self) -> bool:
         """Whether the platform calls us, and so needs `hooks_listen`."""
         return False
 
     def build(self, name: str, clock: Clock) -> Channel:
+        """It must not touch the network: `Channel.open` is for that."""
         raise NotImplementedError
+
+
+def first_try_ms(send: Send) -> int:
+    """No try was made before this. `doubt_since_ms` may be much later: a crash is recorded only
+    at the next start."""
+    return id_time(send.message)

@@ -15,6 +15,7 @@ from midwatch.core.work import (
     Job,
     Part,
     Problem,
+    Seen,
     Send,
     SendResult,
 )
@@ -78,29 +79,100 @@ class Sender(Protocol):
         """
 
 
-class Channel(Sender, Protocol):
+class Inbox(Protocol):
+    """A channel's way into the store. It may acknowledge only what has been stored."""
+
+    @property
+    def began_ms(self) -> int:
+        """When this channel first ran on this store. Nothing said before that is for it."""
+
+    @property
+    def cursors(self) -> Mapping[str, str]:
+        """Whatever `keep` was given, in this process or an earlier one."""
+
+    async def keep(
+        self, batch: Sequence[Inbound], cursors: Mapping[str, str | None] = {}
+    ) -> list[Accepted]:
+        """Store all of it, and set these cursors (None removes one) in the same commit. Or raise
+        Unavailable, and leave the cursors. Giving a message again is always safe."""
+
+    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+        """For a channel that can acknowledge part of a batch, and keeps to the limits itself."""
+
+
+class Channel:
+    """It must override `address`, `split` and `send`, and `receive` or `hook`."""
+
     allow: frozenset[str]  # sender ids, or "*"
+    on_unknown: Literal["resend", "hold"]
+    preview_every_s: float | None = None  # None: it shows no previews
 
-    async def open(self) -> None: ...
+    async def open(self) -> None:
+        """Raise ConfigError if it can never work. The platform's being down is no reason to."""
 
-    async def receive(self, accept: Accept) -> None:
+    async def receive(self, inbox: Inbox) -> None:
         """Take in messages until cancelled, surviving any outage of the platform."""
 
-    def address(self, conversation: str) -> Address:
-        """Raise InvalidInput if this channel could have no such conversation."""
-
-    def split(self, reply: Reply) -> tuple[Part, ...]:
-        """Cut a reply into parts. It may be slow: long replies are split on another thread."""
-
-    async def fetch(self, handle: str) -> bytes:
-        """Download a RemoteFile. Raise Hopeless if that can never work, else Unavailable."""
-
-    async def typing(self, address: Address) -> None: ...
-
-    async def hook(self, headers: Mapping[str, str], body: bytes, accept: Accept) -> int:
-        """Handle a call from the platform, and give the HTTP status with which to answer it."""
+    async def hook(
+        self, headers: Mapping[str, str], body: bytes, inbox: Inbox
+    ) -> int | Mapping[str, str]:
+        """Handle a call from the platform. Give an HTTP status, or JSON to send with 200."""
+        return 404
 
     def problems(self) -> list[Problem]:
         """Why messages cannot be received now, worked out from timestamps on each call."""
+        return []
 
-    async def close(self) -> None: ...
+    def address(self, conversation: str) -> Address:
+        """Raise InvalidInput if this channel could have no such conversation."""
+        raise NotImplementedError
+
+    def split(self, reply: Reply) -> tuple[Part, ...]:
+        """Cut a reply into parts. It may be slow: long replies are split on another thread."""
+        raise NotImplementedError
+
+    async def send(self, send: Send, mark: str | None) -> SendResult:
+        """As `Sender.send`."""
+        raise NotImplementedError
+
+    async def resolve(self, send: Send) -> Delivered | Literal["safe", "unknown"]:
+        """As `Sender.resolve`. If it raises, it is asked again later, and nothing is sent."""
+        return "unknown"
+
+    async def fetch(self, handle: str) -> bytes:
+        """Download a RemoteFile. Raise Hopeless if that can never work, else Unavailable."""
+        raise NotImplementedError
+
+    async def typing(self, address: Address) -> None:
+        """This and the next two are courtesies, and may raise Unavailable."""
+
+    async def preview(self, address: Address, text: str, handle: str | None) -> str | None:
+        """Show up to 1,500 characters of an unfinished reply, in place of the preview `handle`.
+        Give the handle by which to edit or retract it, or None if it goes by itself."""
+        return None
+
+    async def retract(self, address: Address, handle: str) -> None:
+        """Remove a preview. One that has gone already is no error."""
+
+    async def close(self) -> None:
+        """Release whatever `open` took."""
+
+
+class ReadBack:
+    """The witness's view of a platform. It only reads, and opens no connection for events: that
+    would take messages from the agent."""
+
+    sees_replies: bool = True  # False where only what people wrote can be seen
+
+    async def open(self) -> None:
+        """Without touching the network."""
+
+    async def since(self, chat: str, since_ms: int) -> list[Seen]:
+        """All that was written there since then, in threads too, oldest first.
+
+        Raise Unavailable, with the cause, rather than give a list that may lack something.
+        """
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Release whatever `open` took."""

@@ -252,6 +252,17 @@ class Undelivered(Struct, frozen=True):
 SendResult = Delivered | Undelivered
 
 
+class Seen(Struct, frozen=True, kw_only=True):
+    """A message as the platform shows it to someone else."""
+
+    id: str  # as the channel has it for `Inbound.key`, and for a receipt
+    at_ms: int
+    sender: str  # as `allow` has it
+    by_person: bool  # False for bots, and for whatever a channel would not store
+    thread: str = ""
+    mentions: frozenset[str] = frozenset()
+
+
 class Problem(Struct, frozen=True):
     code: str
     detail: str

@@ -12,6 +12,7 @@ from midwatch.core.states import LANES, Lane
 from midwatch.core.types import Attachment, Reply
 from midwatch.core.work import LOCAL, Accepted, Inbound, Part, Verdict, check_attachments
 from midwatch.gateway.routing import Routes
+from midwatch.store import cursors
 from midwatch.store.store import Store
 
 NO_TURNS = "this gateway runs no turns: it is a relay, or has no [agent]"
@@ -31,10 +32,16 @@ class Intake:
         self._routes = routes
         self._notices = notices
 
-    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+    async def accept(
+        self, batch: Sequence[Inbound], moves: tuple[str, cursors.Moves] | None = None
+    ) -> list[Accepted | Unavailable]:
+        """`moves` are a channel's name, and the cursors that pass these messages."""
         if not self.is_open:
             raise Unavailable("the gateway is stopping")
-        return await self._store.accept([self._screen(inbound) for inbound in batch])
+        screened, store = [self._screen(inbound) for inbound in batch], self._store
+        if moves:
+            return await store.transact(cursors.accept_and_move, screened, *moves, needs_room=True)
+        return await store.accept(screened) if screened else []
 
     def _screen(self, inbound: Inbound) -> Inbound:
         if ours := self.intercept(inbound):

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from midwatch.channels.telegram.parts import units
+from midwatch.channels.splitting import units
 from midwatch.relay.call import CAPTIONED, Call
 
 _ROOM_UNITS = {"text": 4_096, "caption": 1_024}

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -22,6 +23,7 @@ from midwatch.server.place import Scope
 from midwatch.store.gate.views import oversight
 from midwatch.store.journal import NODE
 
+_HOOKS = "/hooks/{name}"
 _LONGEST_WAIT_S = 60
 _HEARTBEAT_S = 15
 _EVENTS_AT_ONCE = 100
@@ -48,7 +50,9 @@ class _Claim(msgspec.Struct, forbid_unknown_fields=True):
 B = TypeVar("B", _Post, _Submission, _Claim)
 
 
-def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> web.Application:
+def api_app(
+    parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str], *, with_hooks: bool
+) -> web.Application:
     api = _Api(parts)
     routes: list[guard.Route] = [
         ("GET", "/-/healthy", None, _healthy),
@@ -73,6 +77,8 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
     routes += gating.routes(parts.gate) + background.routes(parts)
+    if with_hooks:
+        routes.append(("POST", _HOOKS, None, partial(_hook, parts)))
     if parts.relay:
         routes += relaying.routes(parts.relay, tokens["agent"])
     if parts.metered:
@@ -81,20 +87,22 @@ def api_app(parts: Parts, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
 
 
 def hooks_app(parts: Parts) -> web.Application:
-    async def hook(request: web.Request) -> web.Response:
-        if (channel := parts.routes.channels.get(request.match_info["name"])) is None:
-            raise web.HTTPNotFound
-        body = await guard.read_body(request)
-        try:
-            return web.Response(
-                status=await channel.hook(request.headers, body, parts.intake.accept)
-            )
-        except Unavailable:  # the reason is in our own log, and is not for whoever can reach this
-            return guard.refuse(503, "not stored; send it again")
-
     app = web.Application(middlewares=[guard.explain_errors], client_max_size=limits.REQUEST_BYTES)
-    app.add_routes([web.post("/hooks/{name}", hook), web.get("/-/healthy", _healthy)])
+    app.add_routes([web.post(_HOOKS, partial(_hook, parts)), web.get("/-/healthy", _healthy)])
     return app
+
+
+async def _hook(parts: Parts, request: web.Request) -> web.Response:
+    if (channel := parts.routes.channels.get(name := request.match_info["name"])) is None:
+        raise web.HTTPNotFound
+    body = await guard.read_body(request)
+    try:
+        answer = await channel.hook(request.headers, body, parts.inboxes[name])
+    except Unavailable:  # the reason is in our own log, and is not for whoever can reach this
+        return guard.refuse(503, "not stored; send it again")
+    if answer == 401:
+        return respond({"error": "its signature is missing, wrong or too old"}, 401)
+    return web.Response(status=answer) if isinstance(answer, int) else respond(answer)
 
 
 async def _healthy(request: web.Request) -> web.Response:

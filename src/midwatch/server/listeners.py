@@ -66,4 +66,4 @@ class Listeners:
             detail = "the API is plain HTTP, and can be reached from other machines"
             log(logging.WARNING, "api.exposed", detail=detail + (" with a short token" * weak))
         hosts = guard.Hosts((process.listen.host, *process.hosts), any_address=exposed)
-        return api.api_app(parts, hosts, self.tokens)
+        return api.api_app(parts, hosts, self.tokens, with_hooks=self._hooks is None)

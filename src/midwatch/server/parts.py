@@ -1,10 +1,11 @@
 """What a running gateway offers to its HTTP API and to an embedding program."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from midwatch.core.clock import Clock
+from midwatch.core.protocols import Inbox
 from midwatch.core.states import MOVING
 from midwatch.core.types import Message
 from midwatch.gate.gate import Gate
@@ -29,6 +30,7 @@ class Parts:
     events: EventLog
     clock: Clock
     desks: Mapping[str, Desk]  # of the turns under way, by message
+    inboxes: dict[str, Inbox] = field(default_factory=dict)
     relay: Relay | None = None
     metered: "MeterPaths | None" = None
     gate: Gate | None = None

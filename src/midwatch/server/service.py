@@ -16,6 +16,7 @@ from midwatch.gate.gate import Gate
 from midwatch.gateway import ticks
 from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
+from midwatch.gateway.inbox import ChannelInbox
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
 from midwatch.gateway.scheduler import Scheduler
@@ -113,6 +114,8 @@ class Service:
         store.feed.listen(self.parts.events)
         dispatcher.pause_after(await store.start())
         await store.transact(budgets.declare, config.meter.all_caps(config.models))
+        for name in routes.channels:
+            self.parts.inboxes[name] = await ChannelInbox.open(name, intake, store)
         jobs = background.plans(config.schedules, routes, takes_turns=takes_turns)
         await store.transact(schedules.declare, jobs, chores.plans())
         await stack.enter_async_context(listeners.serve(self.parts))
@@ -178,8 +181,8 @@ class Service:
                 tasks.create_task(ticks.keep_house(parts.store, self._senders, clock)),
                 tasks.create_task(Scheduler(parts.store, clock).run()),
             ]
-            for channel in channels.values():
-                helpers.append(tasks.create_task(channel.receive(parts.intake.accept)))
+            for name, channel in channels.items():
+                helpers.append(tasks.create_task(channel.receive(parts.inboxes[name])))
             if parts.relay:
                 helpers.append(tasks.create_task(parts.relay.run()))
             self._started.set()

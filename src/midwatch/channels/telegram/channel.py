@@ -14,7 +14,7 @@ from midwatch.channels.telegram.sender import Sender
 from midwatch.channels.telegram.updates import Bot, read_update
 from midwatch.core import config, http
 from midwatch.core.clock import Clock
-from midwatch.core.protocols import Accept, Channel
+from midwatch.core.protocols import Channel, Inbox
 from midwatch.core.secrets import Secret
 from midwatch.core.types import Reply
 from midwatch.core.work import Address, Part, Problem, Send, SendResult
@@ -64,6 +64,10 @@ class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
 
 
 class Telegram(Channel):
+    """A bot can neither read a chat back nor give a send a key, so `unknown` stays so."""
+
+    preview_every_s = 1.5
+
     def __init__(
         self, name: str, settings: TelegramSettings, clock: Clock, read: Read = read_update
     ) -> None:
@@ -85,11 +89,11 @@ class Telegram(Channel):
     async def close(self) -> None:
         await self.api.close()
 
-    async def receive(self, accept: Accept) -> None:
-        await self.receiver.run(accept)
+    async def receive(self, inbox: Inbox) -> None:
+        await self.receiver.run(inbox.accept)
 
-    async def hook(self, headers: Mapping[str, str], body: bytes, accept: Accept) -> int:
-        return await self.receiver.hook(headers, body, accept)
+    async def hook(self, headers: Mapping[str, str], body: bytes, inbox: Inbox) -> int:
+        return await self.receiver.hook(headers, body, inbox.accept)
 
     def problems(self) -> list[Problem]:
         return self.receiver.problems()
@@ -103,13 +107,15 @@ class Telegram(Channel):
     async def send(self, send: Send, mark: str | None) -> SendResult:
         return await self._sender.send(send, mark)
 
-    async def resolve(self, send: Send) -> Literal["unknown"]:
-        """A bot can neither read a chat back nor give a send a key."""
-        return "unknown"
-
     async def fetch(self, handle: str) -> bytes:
         return await self.api.download(handle)
 
     async def typing(self, address: Address) -> None:
         target = addresses.target(address.conversation)
         await self.api.call("sendChatAction", {**target, "action": "typing"})
+
+    async def preview(self, address: Address, text: str, handle: str | None) -> None:
+        """A draft is no message, and fades by itself. Groups have none, and too low a rate."""
+        if addresses.parse(address.conversation)[0] > 0:
+            target = addresses.target(address.conversation)
+            await self.api.call("sendMessageDraft", {**target, "draft_id": 1, "text": text})

@@ -1,10 +1,10 @@
 """Cuts a reply into messages that Telegram will take, with the styles carried across each cut."""
 
 import json
-import unicodedata
 from bisect import bisect_left
 from typing import Any
 
+from midwatch.channels.splitting import gap_before, is_visible, units
 from midwatch.channels.telegram.markdown import Span, render
 from midwatch.core.rules import REPEAT_MARK_CHARS
 from midwatch.core.types import Reply
@@ -13,18 +13,13 @@ from midwatch.core.work import Part
 # Reports differ on whether the 4,096 are code points or UTF-16 units. Units are safe under both.
 _ROOM_UNITS = 4_096 - REPEAT_MARK_CHARS - 1
 _MOST_ENTITIES = 100  # Telegram drops the rest, and with them the addresses of links
-_JOINER = "\u200d"
 
 Entity = dict[str, Any]
 
 
-def units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
-
-
 def split(reply: Reply) -> tuple[Part, ...]:
     text, spans = render(reply.text)
-    if not _visible(text):  # nothing but markup: show that rather than nothing
+    if not is_visible(text):  # nothing but markup: show that rather than nothing
         text, spans = reply.text, []
     starts = [span.start for span in spans]
     parts: list[Part] = []
@@ -48,15 +43,7 @@ def _cut(text: str, start: int, spans: list[Span]) -> int:
     while end > start + 1 and _size(text, start, end, spans) > _ROOM_UNITS:
         over = _size(text, start, end, spans) - _ROOM_UNITS
         end -= max(min(over // 2, (end - start) // 4), 1)
-    if end == len(text):
-        return end
-    half = (start + end) // 2
-    for gap in ("\n\n", "\n", " "):
-        if (found := text.rfind(gap, half, end)) > start:
-            return found + len(gap)
-    while end > half + 1 and _continues(text, end):
-        end -= 1
-    return end
+    return gap_before(text, start, end)
 
 
 def _size(text: str, start: int, end: int, spans: list[Span]) -> int:
@@ -64,16 +51,10 @@ def _size(text: str, start: int, end: int, spans: list[Span]) -> int:
     return units(text[start:end]) + links
 
 
-def _continues(text: str, at: int) -> bool:
-    """Whether a cut here would tear an accent or a piece of an emoji from its base."""
-    skin_tone = "\U0001f3fb" <= text[at] <= "\U0001f3ff"
-    return _JOINER in text[at - 1 : at + 1] or skin_tone or unicodedata.category(text[at])[0] == "M"
-
-
 def _part(text: str, start: int, end: int, spans: list[Span]) -> list[Part]:
     end = start + len(text[start:end].rstrip())
     start = end - len(text[start:end].lstrip("\n"))
-    if not _visible(text[start:end]):
+    if not is_visible(text[start:end]):
         return []
     entities = []
     for span in spans:
@@ -82,10 +63,6 @@ def _part(text: str, start: int, end: int, spans: list[Span]) -> list[Part]:
             extra = {key: value for key in ("url", "language") if (value := getattr(span, key))}
             entities.append({"type": span.type, **where, **extra})
     return [Part(text[start:end], json.dumps(entities) if entities else None)]
-
-
-def _visible(text: str) -> bool:
-    return any(unicodedata.category(char)[0] not in "CZ" for char in text)
 
 
 def styled(part: Part, mark: str | None) -> tuple[str, list[Entity]]:

@@ -1,0 +1,88 @@
+"""One channel's way into the store."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from msgspec.structs import replace
+
+from midwatch.core import limits
+from midwatch.core.errors import Unavailable
+from midwatch.core.limits import storable
+from midwatch.core.types import Attachment
+from midwatch.core.work import Accepted, Inbound, RemoteFile
+from midwatch.gateway.intake import Intake
+from midwatch.store import cursors
+from midwatch.store.store import Store
+from midwatch.store.tx import Tx
+
+_BEGAN = "midwatch/began"
+_QUOTED_CHARS = 4_096
+
+
+class ChannelInbox:
+    """The `Inbox` of core/protocols.py."""
+
+    def __init__(self, channel: str, intake: Intake, stored: dict[str, str]) -> None:
+        self.began_ms = int(stored.pop(_BEGAN))
+        self.cursors = stored
+        self._channel = channel
+        self._intake = intake
+
+    @classmethod
+    async def open(cls, channel: str, intake: Intake, store: Store) -> Self:
+        def load(tx: Tx) -> dict[str, str]:
+            if _BEGAN not in cursors.of(tx, channel):
+                cursors.move(tx, channel, {_BEGAN: str(tx.now)})
+            return cursors.of(tx, channel)
+
+        return cls(channel, intake, await store.transact(load))
+
+    async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
+        return await self._intake.accept(batch)
+
+    async def keep(
+        self, batch: Sequence[Inbound], cursors: Mapping[str, str | None] = {}
+    ) -> list[Accepted]:
+        moves = (self._channel, cursors) if cursors else None
+        results = await self._intake.accept([_fitted(each) for each in batch], moves)
+        for result in results:
+            if isinstance(result, Unavailable):
+                raise result
+        for name, value in cursors.items():
+            if value is None:
+                self.cursors.pop(name, None)
+            else:
+                self.cursors[name] = value
+        return [result for result in results if isinstance(result, Accepted)]
+
+
+def _fitted(inbound: Inbound) -> Inbound:
+    """One that the store refused would come again for ever, and hold up all those behind it."""
+    text, envelope = storable(inbound.text), inbound.envelope
+    if (over := len(text) - limits.TEXT_CHARS) > 0:
+        text = f"{text[: limits.TEXT_CHARS]}\n[{over:,} more characters were left out.]"
+    files, room = [], limits.ATTACHMENT_BYTES
+    for file in inbound.files[: limits.ATTACHMENTS]:
+        if (size := len(file.data) if isinstance(file, Attachment) else 0) <= room:
+            room -= size
+            files.append(_labelled(file))
+    if left_out := len(inbound.files) - len(files):
+        text += f"\n[{left_out} more attached file(s) were left out: too many, or too large.]"
+    quoted, name = storable(envelope.quoted[:_QUOTED_CHARS]), _line(envelope.sender_name)
+    return replace(
+        inbound,
+        text=text,
+        files=tuple(files),
+        sender=_line(inbound.sender),
+        envelope=replace(envelope, quoted=quoted, sender_name=name),
+    )
+
+
+def _labelled(file: Attachment | RemoteFile) -> Attachment | RemoteFile:
+    kind = _line(file.media_type) or "application/octet-stream"
+    return replace(file, name=_line(file.name) or "file", media_type=kind)
+
+
+def _line(text: str) -> str:
+    head = storable(text[: limits.NAME_CHARS])
+    return "".join(char if char >= " " and char != "\x7f" else " " for char in head).strip()

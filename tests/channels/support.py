@@ -1,0 +1,37 @@
+"""What the imitations of platforms share."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+
+
+class Pusher:
+    """Calls the gateway as a platform does: one event at a time, each until it gets a 2xx."""
+
+    def __init__(self, clock, retry_s=2):
+        self._clock, self._retry_s = clock, retry_s
+        self._waiting = asyncio.Queue()
+        self._task = asyncio.create_task(self._run())
+
+    def push(self, request):
+        """`request(tries)` gives the URL, headers and body of a try."""
+        self._waiting.put_nowait(request)
+
+    async def _run(self):
+        while True:
+            request, tries = await self._waiting.get(), 0
+            while not await self._taken(*request(tries)):
+                tries += 1
+                await self._clock.sleep(self._retry_s)
+
+    async def _taken(self, url, headers, body):
+        with suppress(aiohttp.ClientError):
+            async with aiohttp.request("POST", url, headers=headers, data=body) as response:
+                return response.ok
+        return False
+
+    async def close(self):
+        self._task.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._task
