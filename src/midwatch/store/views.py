@@ -14,7 +14,7 @@ from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound
 from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, Lane, MessageState
 from midwatch.core.types import Attachment, Exchange, FileInfo, Message, SentPart
-from midwatch.core.work import Address, Problem
+from midwatch.core.work import BACKGROUND, Address, Problem
 from midwatch.store import journal
 from midwatch.store.background.views import troubles
 from midwatch.store.database import Connection, Row
@@ -40,6 +40,7 @@ class Unsettled(Struct, frozen=True):
     reason: str | None
     since: int  # when it came, or was last given to the agent again by the operator
     has_reply: bool
+    patient_until: int | None = None  # background work may wait or run until then
 
 
 class Line(Struct, frozen=True):
@@ -81,10 +82,19 @@ def page(db: Connection, states: Sequence[MessageState], after: int, limit: int)
 
 def unsettled(db: Connection, state: MessageState, after: int, limit: int) -> list[Unsettled]:
     found = db.run("unsettled_after", state=state, after=after, limit=limit)
+    own = [message for _, message, *_, origin in found if origin in BACKGROUND]
+    until = _patience(db, own) if own and state in ("queued", "running") else {}
     return [
-        Unsettled(seq, message, conversation, reason, since, bool(has_reply))
-        for seq, message, conversation, reason, since, has_reply in found
+        Unsettled(seq, message, conversation, reason, since, bool(has_reply), until.get(message))
+        for seq, message, conversation, reason, since, has_reply, _ in found
     ]
+
+
+def _patience(db: Connection, ids: list[str]) -> dict[str | None, int]:
+    """When the `within_s` of each one's latest move runs out."""
+    entries = (journal.Entry(*row) for row in db.run("entries_of", ids=ids))
+    given = ((entry, _detail(entry.detail).get("within_s")) for entry in entries)
+    return {e.message: e.at + 1000 * within_s for e, within_s in given if isinstance(within_s, int)}
 
 
 def before_latest(db: Connection, states: Sequence[MessageState], count: int) -> int:

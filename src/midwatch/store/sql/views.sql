@@ -62,7 +62,7 @@ SELECT chat, reason FROM pauses WHERE kind = 'parked' ORDER BY chat LIMIT 100;
 -- name: unsettled_after
 SELECT m.seq, m.id, m.conversation, m.reason,
     CASE WHEN m.fresh_at > m.received_at THEN m.fresh_at ELSE m.received_at END,
-    EXISTS (SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0)
+    EXISTS (SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0), m.origin
 FROM messages m WHERE m.state = :state AND m.closed_at IS NULL AND m.seq > :after
   AND NOT (m.state = 'running' AND EXISTS (
     SELECT 1 FROM updates u WHERE u.message = m.id AND u.expects <> 'answer'
