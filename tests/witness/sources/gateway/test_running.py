@@ -10,6 +10,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError
 from midwatch.homes import gateway as homes
 from midwatch.witness.sources.gateway.check import GatewayCheck
+from midwatch.witness.sources.gateway.source import File
 from tests.support.checks import Watched, codes
 from tests.support.clock import SimulatedClock
 from tests.support.rig import READ, failing
@@ -37,9 +38,10 @@ async def test_a_frozen_and_then_killed_gateway_is_found_both_ways(gateway, tmp_
     await gateway.outcome(await gateway.submit("hello"))
     state = tmp_path / "gateway-state"
     near, far = (Watched(tmp_path, Clock(), toml) for toml in (HOME, by_url(gateway.url)))
+    head = File(state / "midwatch.db").page(0, 0).chain.head_seq
     for watched in (near, far):
         result = await watched.once()
-        assert result.verdict == "ok" and "entry 5" in result.summary
+        assert result.verdict == "ok" and f"entry {head};" in result.summary
     monkeypatch.chdir("/")
     assert state.resolve() in homes.usual_homes()
 
