@@ -1,14 +1,16 @@
 """What the journal alone says of each message: whether it has an outcome, and its receipts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 from msgspec import Struct
 
 from midwatch.core.states import MESSAGE_MOVES, MessageState
-from midwatch.core.work import LOCAL
+from midwatch.core.work import BACKGROUND, LOCAL, OURS
 from midwatch.store.journal import Entry
 from midwatch.store.views import Unsettled
+from midwatch.witness.sources.gateway import runs
+from midwatch.witness.sources.gateway.marks import Marks
 
 _FINAL = {state for state, moves in MESSAGE_MOVES.items() if not moves}
 _STARTS_KEPT = 10
@@ -23,20 +25,25 @@ class Account(Struct, array_like=True, gc=False):
     # an approval, for which its approver is asked; or "claimed", for a claim that no check covers.
     state: str
     since: int
-    moved: int  # when it came to its state; or when a relay must have judged it
+    moved: int  # when it came to its state; or, where it was given longer, when that runs out
     reason: str | None = None
     whole: bool = False  # every entry of it has been read
     has_reply: bool = False
     awaited: list[int] = []  # the reply's parts that have no receipt
     shown: str = ""  # its text, or that of its stranded reply
     shown_at: int = 0
+    patient: bool = False  # background work that waits or runs, and is not late before `moved`
+
+    @property
+    def sent(self) -> bool:
+        return self.has_reply or self.state in ("delivering", "answered")
 
     @property
     def code(self) -> str:
         if self.state == "claimed":
             return "claim-unverified"
-        sent = self.has_reply or self.state in ("delivering", "answered")
-        return "undelivered" if sent else "unanswered"
+        of_chat = "undelivered" if self.sent else "unanswered"
+        return runs.code(self.conversation, self.state, sent=self.sent) or of_chat
 
     @property
     def in_order(self) -> bool:
@@ -55,7 +62,8 @@ class Progress(Struct):
     stopped: bool = False
     channels: list[str] = []
     relayed: bool = False
-    backups: dict[str, tuple[int, str]] = {}  # those that fail, with since when and why
+    backups: dict[str, tuple[int, str]] = {}  # an older gateway's that fail: since when, and why
+    marks: Marks = msgspec.field(default_factory=Marks)
 
 
 class _Detail(Struct, gc=False):
@@ -63,7 +71,7 @@ class _Detail(Struct, gc=False):
     conversation: str = ""
     by: str = ""
     owed: bool | None = None  # only a relay's hand-over has it
-    within_s: int = 0  # and how long the relay itself may wait, while its agent types
+    within_s: int = 0  # how long the relay may wait for its agent, or background work may take
     send: int = 0
     text: str | None = None  # only a send's first entry has it
     notice: bool = False
@@ -72,6 +80,10 @@ class _Detail(Struct, gc=False):
     claim: str = ""
     name: str = ""
     job: str = ""
+    origin: str = ""
+    schedule: str = ""
+    upto: int | None = None
+    length_ms: int = 0
 
 
 _decode = msgspec.json.Decoder(_Detail).decode
@@ -80,8 +92,15 @@ _decode = msgspec.json.Decoder(_Detail).decode
 def opened(found: Unsettled, state: MessageState, progress: Progress) -> Account:
     """For a message that is older than the first entry to be read."""
     _note_channel(found.conversation, progress)
-    since = found.since
-    return Account(found.conversation, state, since, since, found.reason, has_reply=found.has_reply)
+    return Account(
+        found.conversation,
+        state,
+        found.since,
+        found.patient_until or found.since,
+        found.reason,
+        has_reply=found.has_reply,
+        patient=found.patient_until is not None,
+    )
 
 
 def enter(
@@ -92,13 +111,18 @@ def enter(
     except ValueError:  # only in an altered entry, which the chain reports
         return
     kind, _, state = entry.event.partition(".")
-    if entry.message is None:
+    if detail.schedule:
+        progress.marks.enter(entry, detail.schedule, detail.upto)
+    if entry.event == "clock.gap":
+        _shift(accounts.values(), detail.length_ms)
+    elif entry.message is None:
         _of_gateway(entry, detail, progress)
         if entry.event == "claim.recorded" and detail.name not in covered:
             accounts[detail.claim] = Account(detail.name, "claimed", entry.at, entry.at)
     elif detail.new:
         _note_channel(detail.conversation, progress)
         account = Account(detail.conversation, state, entry.at, entry.at, entry.note, whole=True)
+        _allow(account, entry, detail)
         accounts[entry.message] = account
     elif kind == "message":
         if entry.message not in accounts:
@@ -111,12 +135,29 @@ def enter(
 
 
 def _move(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
-    account.state, account.moved, account.shown_at = state, entry.at, 0
-    account.moved += 1000 * detail.within_s
+    if account.patient and state == "delivering":  # the time that it took to run was its due
+        account.since = entry.at
+    account.state, account.shown_at = state, 0
+    _allow(account, entry, detail)
     if state != "running" or detail.owed:
         account.reason = entry.note
     if detail.by in ("operator", "approver"):  # a retry gets the whole time again
         account.since = entry.at
+
+
+def _allow(account: Account, entry: Entry, detail: _Detail) -> None:
+    account.patient = detail.origin in BACKGROUND and detail.within_s > 0
+    account.moved = entry.at + 1000 * detail.within_s
+    if account.state == "queued" and not account.patient:  # going back in line gains it no time
+        account.moved = min(account.since, entry.at)
+
+
+def _shift(accounts: Iterable[Account], length_ms: int) -> None:
+    """The gateway's own time limits do not count a sleep or a step of the clock."""
+    for account in accounts:
+        if account.patient:
+            account.since += length_ms
+            account.moved += length_ms
 
 
 def _send(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
@@ -147,6 +188,8 @@ def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
 
 def _note_channel(conversation: str, progress: Progress) -> None:
     """The journal names no channel, but a channel's conversations are NAME:CHAT_ID."""
+    if conversation.startswith(OURS):
+        return
     name, _, chat = conversation.partition(":")
     channel = name if chat[:1] == "-" or chat[:1].isdecimal() else LOCAL
     if channel not in progress.channels and len(progress.channels) < _CHANNELS_KEPT:

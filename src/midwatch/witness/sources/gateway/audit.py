@@ -13,7 +13,7 @@ from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import liveness
-from midwatch.witness.sources.gateway import backups, chain, chats, gating, spending
+from midwatch.witness.sources.gateway import backups, chain, chats, gating, schedules, spending
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
 from midwatch.witness.sources.gateway.follow import Follower, Trail
@@ -25,6 +25,7 @@ CODES = (
     *backups.CODES,
     *spending.CODES,
     *gating.CODES,
+    *schedules.CODES,
     chain.REWRITTEN,
     chain.TRUNCATED,
     "crash-loop",
@@ -127,6 +128,13 @@ class Audit:
             self.result.findings += gating.findings(oversight, skew_ms)
         starts = [at + skew_ms for at in progress.starts]
         liveness.judge_starts(self.subject, starts, self.now_ms, self.result)
+        schedules.Schedules(
+            source=self.source,
+            progress=progress,
+            now_ms=now_ms,
+            skew_ms=skew_ms,
+            result=self.result,
+        ).judge(self.subject, self.told.lost)
         unsettled = f"{'at least ' * bool(follower.skipped)}{count:,} unsettled"
         self.result.summary = f"journal read to entry {progress.seq:,}; {unsettled}"
         return self._state_coverage(progress, follower)

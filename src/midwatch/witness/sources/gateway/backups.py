@@ -7,25 +7,26 @@ from midwatch.core.secrets import excerpt
 from midwatch.store.journal import Entry, link
 from midwatch.store.restoring import RESTORED
 from midwatch.witness.results import Finding
+from midwatch.witness.sources.gateway import runs
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.mirror import Mirror
 from midwatch.witness.sources.gateway.source import Source
 
 CODES = ("backup-failing", "store-restored")
-_CONFIRM_S = 600
 _MOST_NAMED = 20
 
 
 def failing(progress: Progress) -> list[Finding]:
+    """Of a gateway that is older than schedules. A newer one's backups are runs."""
     return [
         Finding(
             code="backup-failing",
             subject=job,
-            detail="it fails, so newer work has no copy",
+            detail=runs.BACKUP_FAILS,
             evidence=why,
-            action="The gateway tries again each hour. Run it by hand to see more.",
+            action=runs.BACKUP_ACTION,
             since_ms=since,
-            confirm_s=_CONFIRM_S,
+            confirm_s=runs.BACKUP_CONFIRM_S,
         )
         for job, (since, why) in progress.backups.items()
     ]

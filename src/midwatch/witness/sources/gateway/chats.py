@@ -1,21 +1,24 @@
-"""From open accounts to findings: one for each chat and code."""
+"""From open accounts to findings: one for each conversation and code."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from midwatch.core.clock import spoken
 from midwatch.core.secrets import excerpt
+from midwatch.core.work import OURS
 from midwatch.store.journal import digest
 from midwatch.store.views import Story
 from midwatch.witness.results import Finding
+from midwatch.witness.sources.gateway import runs
 from midwatch.witness.sources.gateway.accounts import Account
 from midwatch.witness.sources.gateway.mirror import Chat, Mirror
 from midwatch.witness.sources.gateway.source import Source
 
-CODES = ("unanswered", "undelivered", "claim-unverified")
+CODES = ("unanswered", "undelivered", "claim-unverified", *runs.CODES)
 _MOST = 200
 _SENDING_S = 30  # a reply that was finished late still gets this long to go out
 _SHOWN_GOOD_FOR_MS = 60_000
@@ -37,6 +40,7 @@ class Told(Struct, omit_defaults=True):
 
     past: list[str] = []
     latest: dict[str, str] = {}  # of each chat; dealing with its latest message is then no news
+    lost: list[str] = []  # schedules
 
 
 @dataclass
@@ -48,31 +52,41 @@ class Chats:
     skew_ms: int  # what ours is ahead of it
 
     def findings(self, subject: str, told: Told) -> list[Finding]:
-        late, count = self._late()
+        late, more_chats, more_runs = self._late()
         if self._look_up([chat.oldest for chat in late]):
-            late, count = self._late()
+            late, more_chats, more_runs = self._late()
         oldest = self.mirror.accounts([chat.oldest for chat in late])
         late = [c._replace(latest=max(c.latest, told.latest.get(_key(c), ""))) for c in late]
         told.latest = {_key(chat): chat.latest for chat in late}
-        found = {(c.conversation, c.code): self._standing(c, oldest[c.oldest]) for c in late}
+        standings = (self._standing(chat, oldest[chat.oldest]) for chat in late)
+        found = {(each.subject, each.code): each for each in standings}
         for event in self._events(told.past):
             if standing := found.get(key := (event.subject, event.code)):
                 event = replace(event, evidence=f"{event.evidence}. Also {standing.evidence}")
             found[key] = event
-        if count > len(late):
-            found[subject, ""] = Finding(
-                code="unanswered",
+        rest = (
+            ("unanswered", more_chats, "chats wait for an answer to arrive"),
+            ("job-failed", more_runs, "schedules or tasks have work that has failed or is late"),
+        )
+        return [*found.values()] + [
+            Finding(
+                code=code,
                 subject=subject,
-                detail=f"at least {count - len(late):,} more chats wait for an answer to arrive",
+                detail=f"at least {count:,} more {what}",
                 action="Run `midwatch messages list --state open --state failed`.",
                 confirm_s=0,
             )
-        return list(found.values())
+            for code, count, what in rest
+            if count
+        ]
 
-    def _late(self) -> tuple[list[Chat], int]:
+    def _late(self) -> tuple[list[Chat], int, int]:
+        """Also how many chats, and how many others, are left out. Neither crowds out the other."""
         sending_s = min(self.within_s, _SENDING_S)
         cutoffs = (self.now_ms - round(1000 * seconds) for seconds in (self.within_s, sending_s))
-        return self.mirror.late(self.now_ms, next(cutoffs), next(cutoffs), _MOST)
+        late = partial(self.mirror.late, self.now_ms, next(cutoffs), next(cutoffs), _MOST)
+        (chats, all_chats), (others, all_others) = late(background=False), late(background=True)
+        return chats + others, all_chats - len(chats), all_others - len(others)
 
     def _look_up(self, ids: list[str]) -> bool:
         """Texts are not in the journal. True if the store showed an account to belong elsewhere."""
@@ -91,13 +105,15 @@ class Chats:
     def _standing(self, chat: Chat, account: Account) -> Finding:
         waits = account.state in ("failed", "held")
         action = f"`midwatch messages show {chat.oldest}` tells its story."
-        return replace(
+        given_s = (account.moved - account.since) / 1000 if account.patient else 0
+        found = replace(
             self._finding(chat.oldest, account, chat.messages),
             action=f"Retry or cancel it: {action}" if waits else action,
             confirm_s=0 if waits else None,
-            allowed_s=None if waits else self.within_s,
+            allowed_s=None if waits else max(self.within_s, given_s),
             occurrence=chat.latest,
         )
+        return runs.reworded(found, account.conversation, account.state)
 
     def _events(self, told: list[str]) -> list[Finding]:
         """An account is closed only by the run after its report, once that is known to be kept."""
@@ -116,7 +132,7 @@ class Chats:
         found = replace(self._finding(ids[0], account, len(ids)), event=True, occurrence=ids[-1])
         if account.state != "claimed":
             action = "Ask in the chat what arrived, and run `midwatch journal verify`."
-            return replace(found, action=action)
+            return runs.reworded(replace(found, action=action), account.conversation, account.state)
         return replace(
             found,
             subject=f"claim {account.conversation}",
@@ -132,7 +148,8 @@ class Chats:
             evidence += f" is {account.state}"
         evidence += f" ({excerpt(account.reason)})" if account.reason else ""
         evidence += f"; {account.shown}" if account.shown else ""
-        evidence += f"; and {count - 1:,} more in this chat" if count > 1 else ""
+        where = "" if account.conversation.startswith(OURS) else " in this chat"
+        evidence += f"; and {count - 1:,} more{where}" if count > 1 else ""
         return Finding(
             code=account.code,
             subject=account.conversation or f"message {message}",
@@ -154,7 +171,7 @@ def _learn(account: Account, story: Story | None, now_ms: int) -> None:
         return
     account.conversation = story.conversation
     stranded = [part.text for part in story.replies if not part.receipt]
-    if account.code == "undelivered" and story.replies:
+    if account.sent and story.replies:
         reply = " ".join(stranded or [part.text for part in story.replies])
         account.shown = f'the stranded reply: "{excerpt(reply, 1_000)}"'
     else:

@@ -20,13 +20,14 @@ from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look
 from midwatch.witness.results import Result
 from midwatch.witness.sources import parts, storage
-from midwatch.witness.sources.gateway import audit, pulse
+from midwatch.witness.sources.gateway import audit, pulse, schedules
 from midwatch.witness.sources.gateway.chats import Told
 from midwatch.witness.sources.gateway.follow import Trail
 from midwatch.witness.sources.gateway.source import Api, File, Source
 
 _ANSWER_S, _READING_S = 6, 3  # how long the gateway gets, and how long one run reads on
 _ONCE_S = 1
+_DOWN = ("process-dead", "process-frozen")
 
 
 class _Memory(Struct, omit_defaults=True):
@@ -82,6 +83,8 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
         else:
             beat = await self._pulse(look, result, has_run=True)
             await self._read_api(beat, look, marker, stored)
+        if any(each.code in _DOWN for each in result.findings):  # which is why nothing starts
+            stored.findings = [each for each in stored.findings if each.code != schedules.MISSED]
         with parts.contained(stored, "disk-filling"):
             await in_thread(self._read_disk, look, stored)
         stored.findings[:0], stored.doubts[:0] = result.findings, result.doubts

@@ -11,6 +11,7 @@ from midwatch.store.journal import Entry
 from midwatch.witness.sources.gateway import accounts, chain
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
+from midwatch.witness.sources.gateway.marks import Marks
 from midwatch.witness.sources.gateway.mirror import Mirror
 from midwatch.witness.sources.gateway.source import Page, Source
 
@@ -74,6 +75,7 @@ class Follower:
                 start = Place(first.seq, first.hash)
             progress.floor = page.chain.floor_seq
         progress.seq, progress.hash = start
+        progress.marks = Marks()  # entries that were never read may have moved them
         with self.mirror.transaction():
             self.mirror.close_all_accounts()
             for state in _UNSETTLED if start.seq else ():
@@ -112,6 +114,8 @@ class Follower:
     def _enter(self, entries: Sequence[Entry], progress: Progress) -> None:
         with self.mirror.transaction():
             touched = self.mirror.accounts({entry.message for entry in entries if entry.message})
+            if any(entry.event == "clock.gap" for entry in entries):
+                touched |= self.mirror.patient()
             stored = set(touched)
             for entry in entries:
                 accounts.enter(entry, touched, progress, self.covered)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
+from midwatch.core.work import OURS
 from midwatch.store.journal import Entry
 from midwatch.witness.sources.gateway.accounts import Account, Progress
 
@@ -27,7 +28,7 @@ CREATE INDEX accounts_past ON accounts (since) WHERE state IN ('answered', 'gone
 PRAGMA user_version = 1;
 """
 _LATE = """(state IN ('failed', 'held') OR since <= :cutoff AND (
-    state = 'queued' OR state IN ('running', 'awaiting') AND moved <= :now
+    state IN ('queued', 'running', 'awaiting') AND moved <= :now
     OR state = 'delivering' AND moved <= :sending_cutoff))"""
 
 _decode = msgspec.json.Decoder(Account).decode
@@ -114,6 +115,11 @@ class Mirror:
         found = self._rows(sql, (msgspec.json.encode(list(ids)).decode(),))
         return {key: _decode(value) for key, value in found}
 
+    def patient(self) -> dict[str, Account]:
+        sql = """SELECT id, value FROM accounts
+            WHERE state IN ('queued', 'running') AND moved > since"""
+        return {key: each for key, value in self._rows(sql) if (each := _decode(value)).patient}
+
     def save(self, accounts: Mapping[str, Account]) -> None:
         self._db.executemany(
             "REPLACE INTO accounts VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -139,13 +145,14 @@ class Mirror:
         return {key: _decode(value) for key, value in self._rows(sql, (limit,))}
 
     def late(
-        self, now: int, cutoff: int, sending_cutoff: int, limit: int
+        self, now: int, cutoff: int, sending_cutoff: int, limit: int, *, background: bool
     ) -> tuple[list[Chat], int]:
         """The chats that have waited longest, and how many there are in all."""
         sql = f"""SELECT conversation, code, count(*), min(id), max(id), count(*) OVER ()
-            FROM accounts WHERE {_LATE} GROUP BY conversation, code ORDER BY min(id) LIMIT :limit"""
+            FROM accounts WHERE {_LATE} AND (instr(conversation, :ours) = 1) = :background
+            GROUP BY conversation, code ORDER BY min(id) LIMIT :limit"""
         values = {"now": now, "cutoff": cutoff, "sending_cutoff": sending_cutoff, "limit": limit}
-        found = self._rows(sql, values)
+        found = self._rows(sql, {**values, "ours": OURS, "background": background})
         return [Chat(*row[:-1]) for row in found], found[0][-1] if found else 0
 
 

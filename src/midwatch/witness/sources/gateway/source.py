@@ -18,6 +18,7 @@ from midwatch.core.secrets import Secret, excerpt
 from midwatch.core.states import MessageState
 from midwatch.homes import sqlite
 from midwatch.store import claims, journal, migrations, views
+from midwatch.store.background import views as background
 from midwatch.store.database import Connection
 from midwatch.store.gate import views as gate
 from midwatch.store.meter import views as meter
@@ -30,6 +31,7 @@ T = TypeVar("T")
 _CLAIMS_SINCE_FORMAT = 2
 _METER_SINCE_FORMAT = 4
 _GATE_SINCE_FORMAT = 5
+_SCHEDULES_SINCE_FORMAT = 6
 
 
 class Page(Struct, frozen=True):
@@ -44,6 +46,7 @@ class Page(Struct, frozen=True):
 class Source(Protocol):
     page_rows: int
     stories_at_once: int
+    schedule_rows: int
 
     def page(self, after: int, limit: int) -> Page: ...
 
@@ -60,10 +63,14 @@ class Source(Protocol):
     def oversight(self) -> gate.Oversight | None:
         """None from one that is older than the gate."""
 
+    def schedules(self, after: str) -> list[background.Listed]:
+        """By name. One that is older than schedules has none."""
+
 
 class File:
     page_rows = 5_000
     stories_at_once = 200
+    schedule_rows = 1_000
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -109,6 +116,14 @@ class File:
 
         return self._read(read)
 
+    def schedules(self, after: str) -> list[background.Listed]:
+        def read(db: Connection) -> list[background.Listed]:
+            if migrations.stored_format(db) < _SCHEDULES_SINCE_FORMAT:
+                return []
+            return background.schedules(db, after, self.schedule_rows)
+
+        return self._read(read)
+
     def _read(self, reader: Callable[[Connection], T]) -> T:
         try:
             return sqlite.read(self.path, partial(self._through_store, reader))
@@ -133,6 +148,7 @@ class Api:
 
     page_rows = limits.PAGE_ROWS
     stories_at_once = 20
+    schedule_rows = limits.PAGE_ROWS
 
     def __init__(self, url: str, token: Secret, within_s: float) -> None:
         self._url = url
@@ -164,6 +180,10 @@ class Api:
 
     def oversight(self) -> gate.Oversight | None:
         return self._if_there("/v1/oversight", gate.Oversight)
+
+    def schedules(self, after: str) -> list[background.Listed]:
+        query = urlencode({"after": after, "limit": self.schedule_rows})
+        return self._if_there(f"/v1/schedules?{query}", list[background.Listed]) or []
 
     def _if_there(self, path: str, shape: type[T]) -> T | None:
         return asyncio.run_coroutine_threadsafe(self.get(path, shape), self._loop).result()
