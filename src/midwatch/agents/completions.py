@@ -3,8 +3,8 @@
 import asyncio
 import json
 import re
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +12,7 @@ import aiohttp
 from msgspec import Struct
 from msgspec import json as fast_json
 
-from midwatch.core import http
+from midwatch.core import current, http
 from midwatch.core.errors import (
     AgentBusy,
     AgentCrashed,
@@ -31,6 +31,7 @@ _CHECK_WITHIN_S = 15
 _PARSE_INLINE_BYTES = 65_536
 _OPERATOR_MUST_ACT = {401: "check agent.api_key", 402: "check the account's credit", 407: "proxy"}
 _FINISHED_BADLY = ("error", "content_filter", "tool_calls", "function_call")
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 _TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long|too many tokens", re.I)
 
 
@@ -95,7 +96,11 @@ class CompletionsAgent(Agent):
             ):
                 if call:
                     call.answered(response.status)
-                body = await http.read_body(response, _RESPONSE_BYTES, call.feed if call else None)
+                feed = call.feed if call else None
+                if (draft := current.draft.get()) and response.status == 200:
+                    draft.follow((progress := _Progress(feed)).text)
+                    feed = progress.feed
+                body = await http.read_body(response, _RESPONSE_BYTES, feed)
         except CallRefused as error:
             raise Hopeless(str(error)) from error
         except http.NEVER_SENT as error:
@@ -111,6 +116,28 @@ class CompletionsAgent(Agent):
         if len(body) <= _PARSE_INLINE_BYTES:
             return _parse(body, response.headers)
         return await asyncio.to_thread(_parse, body, response.headers)
+
+
+class _Progress:
+    """A stream's text so far. What is wrong with the stream is for `_parse` to say."""
+
+    def __init__(self, also: Callable[[bytes], None] | None) -> None:
+        self._also = also
+        self._unread = bytearray()
+        self._text = ""
+
+    def feed(self, chunk: bytes) -> None:
+        self._unread += chunk
+        if self._also:
+            self._also(chunk)
+
+    def text(self) -> str:
+        lines, _, self._unread = self._unread.rpartition(b"\n")
+        for line in lines.splitlines():
+            with suppress(*_MALFORMED, TurnFailed):
+                if line.startswith(b"data:"):
+                    self._text += _read_choice(json.loads(line[5:]), "delta")[0]
+        return self._text
 
 
 def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Exception:
@@ -138,7 +165,7 @@ def _parse(body: bytes, headers: Mapping[str, str]) -> Completion:
         else:
             whole = {}
             content, finish = _read_stream(text)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except _MALFORMED as error:
         raise TurnFailed(f"HTTP 200, but not a chat completion: {excerpt(text)}") from error
     if finish in _FINISHED_BADLY:
         raise TurnFailed(f"HTTP 200, but finish_reason is {finish}: {excerpt(content, 400)}")

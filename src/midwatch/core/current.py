@@ -1,7 +1,7 @@
 """The turn that is under way, and how its own code reaches the gateway."""
 
 import http.client
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
@@ -23,6 +23,12 @@ class Desk(Protocol):
     def result(self, message: str) -> str: ...
 
 
+class Draft(Protocol):
+    def follow(self, so_far: Callable[[], str]) -> None:
+        """`so_far` gives the reply as it stands. It is asked now and then, for a preview."""
+
+
+draft: ContextVar[Draft | None] = ContextVar("midwatch_draft", default=None)
 # Only where the agent runs inside the gateway's process. A worker has it in its environment.
 turn: ContextVar[Current | None] = ContextVar("midwatch_turn", default=None)
 desk: ContextVar[Desk | None] = ContextVar("midwatch_desk", default=None)

@@ -147,7 +147,7 @@ class Channel:
         """This and the next two are courtesies, and may raise Unavailable."""
 
     async def preview(self, address: Address, text: str, handle: str | None) -> str | None:
-        """Show up to 1,500 characters of an unfinished reply, in place of the preview `handle`.
+        """Show up to 1,500 UTF-16 units of an unfinished reply, in place of the preview `handle`.
         Give the handle by which to edit or retract it, or None if it goes by itself."""
         return None
 

@@ -9,13 +9,13 @@ from midwatch.core import limits
 from midwatch.core.errors import Unavailable
 from midwatch.core.limits import storable
 from midwatch.core.types import Attachment
-from midwatch.core.work import Accepted, Inbound, RemoteFile
+from midwatch.core.work import OURS, Accepted, Inbound, RemoteFile
 from midwatch.gateway.intake import Intake
 from midwatch.store import cursors
+from midwatch.store.cursors import BEGAN
 from midwatch.store.store import Store
 from midwatch.store.tx import Tx
 
-_BEGAN = "midwatch/began"
 _QUOTED_CHARS = 4_096
 
 
@@ -23,16 +23,16 @@ class ChannelInbox:
     """The `Inbox` of core/protocols.py."""
 
     def __init__(self, channel: str, intake: Intake, stored: dict[str, str]) -> None:
-        self.began_ms = int(stored.pop(_BEGAN))
-        self.cursors = stored
+        self.began_ms = int(stored[BEGAN])
+        self.cursors = {name: at for name, at in stored.items() if not name.startswith(OURS)}
         self._channel = channel
         self._intake = intake
 
     @classmethod
     async def open(cls, channel: str, intake: Intake, store: Store) -> Self:
         def load(tx: Tx) -> dict[str, str]:
-            if _BEGAN not in cursors.of(tx, channel):
-                cursors.move(tx, channel, {_BEGAN: str(tx.now)})
+            if BEGAN not in cursors.of(tx, channel):
+                cursors.move(tx, channel, {BEGAN: str(tx.now)})
             return cursors.of(tx, channel)
 
         return cls(channel, intake, await store.transact(load))

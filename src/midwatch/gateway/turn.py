@@ -37,6 +37,7 @@ from midwatch.core.work import (
 from midwatch.gateway.availability import Availability
 from midwatch.gateway.desk import Desk
 from midwatch.gateway.histories import Histories
+from midwatch.gateway.previews import Previews
 from midwatch.gateway.routing import Routes
 from midwatch.store.store import Store
 
@@ -60,8 +61,15 @@ class Staff(Struct, frozen=True):
 
 class TurnRunner:
     def __init__(
-        self, store: Store, staff: Staff, routes: Routes, rules: Rules, clock: Clock
+        self,
+        store: Store,
+        staff: Staff,
+        routes: Routes,
+        previews: Previews,
+        rules: Rules,
+        clock: Clock,
     ) -> None:
+        self._previews = previews
         self.availability = Availability(staff.agent, clock)
         self.desks: dict[str, Desk] = {}  # of the turns under way, by message
         self._store = store
@@ -83,11 +91,14 @@ class TurnRunner:
             return Unfinished("hopeless", f"the agent {name!r} is no longer in the config")
         desk = self.desks[job.id] = Desk(job, self._staff.named, self._store.read, self._clock)
         current.desk.set(desk)  # each turn is a task of its own
+        current.draft.set(draft := self._previews.draft(job))
         try:
             return await self._take_turn(job, agent, desk)
         except Exception as error:  # noqa: BLE001
             return self._unfinished(error, is_own=agent is self._staff.agent)
         finally:
+            if draft:
+                draft.end()
             desk.close()
             if self.desks.get(job.id) is desk:
                 del self.desks[job.id]

@@ -22,6 +22,7 @@ from midwatch.server.parts import Parts
 from midwatch.server.place import Scope
 from midwatch.store.gate.views import oversight
 from midwatch.store.journal import NODE
+from midwatch.store.record import record
 
 _HOOKS = "/hooks/{name}"
 _LONGEST_WAIT_S = 60
@@ -63,6 +64,7 @@ def api_app(
         ("GET", "/v1/unsettled", "read", api.unsettled),
         ("GET", "/v1/spending", "read", api.spending),
         ("GET", "/v1/oversight", "read", api.oversight),
+        ("GET", "/v1/channels/{name}/record", "read", api.record),
         ("GET", "/v1/claims", "read", api.claims),
         ("GET", "/v1/claims/{id}", "read", api.claim),
         ("GET", "/v1/messages", "read", api.messages),
@@ -152,6 +154,13 @@ class _Api:
 
     async def oversight(self, request: web.Request) -> web.Response:
         return respond(await self._read.view(oversight))
+
+    async def record(self, request: web.Request) -> web.Response:
+        query, name = request.query, limits.storable(request.match_info["name"])
+        since_ms = guard.number("since", query.get("since", "0"), 2**44 - 1)
+        limit = guard.number("limit", query.get("limit", "100"), limits.PAGE_ROWS)
+        after = limits.storable(query.get("after", ""))
+        return respond(await self._read.view(lambda db: record(db, name, since_ms, after, limit)))
 
     async def claims(self, request: web.Request) -> web.Response:
         if (name := request.query.get("name")) is not None:

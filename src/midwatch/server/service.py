@@ -18,6 +18,7 @@ from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
 from midwatch.gateway.inbox import ChannelInbox
 from midwatch.gateway.intake import Intake
+from midwatch.gateway.previews import Previews
 from midwatch.gateway.routing import Routes
 from midwatch.gateway.scheduler import Scheduler
 from midwatch.gateway.turn import TurnRunner
@@ -47,6 +48,7 @@ _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to 
 
 class Service:
     parts: Parts
+    _previews: Previews
     _senders: dict[str, Sender]
 
     def __init__(self, config: Config, clock: Clock) -> None:
@@ -96,7 +98,11 @@ class Service:
         relay = self._relay(store)
         routes = Routes(await self._open_channels(stack, relay))
         self._senders = {**routes.channels, **(relay.senders() if relay else {})}
-        runner = TurnRunner(store, staff, routes, rules, self._clock)
+        showing = {name: c for name, c in routes.channels.items() if config.channels[name].preview}
+        self._previews = Previews(showing, store, self._clock)
+        stack.push_async_callback(self._previews.close)
+        await self._previews.clear_leftovers(routes.channels)
+        runner = TurnRunner(store, staff, routes, self._previews, rules, self._clock)
         dispatcher = Dispatcher(store, runner, rules, self._clock)
         outbox = Outbox(relay or Replies(store), self._senders, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
@@ -203,6 +209,7 @@ class Service:
             outbox.drain()
             left_s = 0 if self._hurried else deadline - clock.monotonic()
             await self._let_finish(sends, max(left_s, _LAST_SENDS_S))
+            await self._let_finish(tasks.create_task(self._previews.drain()), _LAST_SENDS_S)
             if parts.relay:
                 parts.relay.close()
         await parts.store.stop()

@@ -7,6 +7,7 @@ from midwatch.core.work import Accepted, Inbound
 from midwatch.store import accept
 from midwatch.store.tx import Tx
 
+BEGAN = "midwatch/began"  # when the channel first ran
 Moves = Mapping[str, str | None]  # None removes it
 
 

@@ -122,7 +122,7 @@ def _patience_s(tx: Tx, row: MessageRow) -> float:
     if row.state == "running":
         return (row.background.timeout_s or tx.rules.turns.timeout_s) + 60
     is_chore = BACKGROUND[row.origin] == "maintenance"
-    return _CHORE_WAIT_S if is_chore else _BACKGROUND_WAIT_S
+    return _CHORE_WAIT_S if is_chore else max(_BACKGROUND_WAIT_S, row.background.late_s or 0)
 
 
 def move(

@@ -72,3 +72,10 @@ ORDER BY m.seq LIMIT :limit;
 -- name: gate_waits
 SELECT (SELECT count(*) FROM effects WHERE (state = 'running' OR state = 'unknown') AND state = 'unknown'),
        (SELECT count(*) FROM approvals WHERE (state = 'pending' OR state = 'approved') AND state = 'pending');
+
+-- name: channel_messages
+SELECT id, dedupe_key, state, chat FROM messages WHERE id > :after AND channel || '' = :channel
+ORDER BY id LIMIT :limit;
+
+-- name: channel_receipts
+SELECT message, chat, receipt FROM sends WHERE message IN (:ids) AND receipt IS NOT NULL ORDER BY seq;

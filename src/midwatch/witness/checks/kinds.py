@@ -20,6 +20,7 @@ _CLASSES = {
     "reconcile": "checks.reconcile:ReconcileCheck",
     "canary": "checks.canary:CanaryCheck",
     "telegram": "checks.telegram:TelegramCheck",
+    "chat": "checks.chat:ChatCheck",
     "claim": "checks.claim:ClaimCheck",
 }
 

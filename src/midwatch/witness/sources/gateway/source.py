@@ -22,6 +22,7 @@ from midwatch.store.background import views as background
 from midwatch.store.database import Connection
 from midwatch.store.gate import views as gate
 from midwatch.store.meter import views as meter
+from midwatch.store.record import Record, record
 from midwatch.store.sqlite import run_query
 from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell
@@ -32,6 +33,7 @@ _CLAIMS_SINCE_FORMAT = 2
 _METER_SINCE_FORMAT = 4
 _GATE_SINCE_FORMAT = 5
 _SCHEDULES_SINCE_FORMAT = 6
+_CURSORS_SINCE_FORMAT = 7
 
 
 class Page(Struct, frozen=True):
@@ -59,6 +61,8 @@ class Source(Protocol):
 
     def spending(self, now: int) -> meter.Spending | None:
         """None from a gateway that is older than the meter."""
+
+    def record(self, channel: str, since_ms: int, after: str) -> Record: ...
 
     def oversight(self) -> gate.Oversight | None:
         """None from one that is older than the gate."""
@@ -124,6 +128,14 @@ class File:
 
         return self._read(read)
 
+    def record(self, channel: str, since_ms: int, after: str) -> Record:
+        def read(db: Connection) -> Record:
+            if migrations.stored_format(db) < _CURSORS_SINCE_FORMAT:
+                return Record(None, [])
+            return record(db, channel, since_ms, after, self.page_rows)
+
+        return self._read(read)
+
     def _read(self, reader: Callable[[Connection], T]) -> T:
         try:
             return sqlite.read(self.path, partial(self._through_store, reader))
@@ -184,6 +196,10 @@ class Api:
     def schedules(self, after: str) -> list[background.Listed]:
         query = urlencode({"after": after, "limit": self.schedule_rows})
         return self._if_there(f"/v1/schedules?{query}", list[background.Listed]) or []
+
+    def record(self, channel: str, since_ms: int, after: str) -> Record:
+        path = f"/v1/channels/{quote(channel, safe='')}/record"
+        return self._one(path, Record, since=since_ms, after=after, limit=self.page_rows)
 
     def _if_there(self, path: str, shape: type[T]) -> T | None:
         return asyncio.run_coroutine_threadsafe(self.get(path, shape), self._loop).result()
