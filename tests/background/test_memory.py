@@ -5,6 +5,7 @@ import re
 import pytest
 from aiohttp import web
 
+from midwatch.cli.memory import _doing
 from midwatch.core.errors import ConfigError, TurnFailed
 from midwatch.gateway import notes
 from midwatch.store.background import views
@@ -172,3 +173,68 @@ async def test_a_memory_that_cannot_work_is_refused(rig):
     ]:
         with pytest.raises(ConfigError, match=cause):
             await rig.start(toml)
+
+
+async def test_what_was_said_while_it_was_off_is_read_too(rig, clock, start):
+    await start()
+    await rig.ask("fact1")
+    await outage(rig, 1, "")
+    await rig.ask("fact2")
+    await rig.crash()
+    await start()
+    await clock.run(20)
+    assert (memory := await kept(rig)).notes == "fact1\nfact2"
+    assert memory.read_chars == memory.total_chars and await attention(rig) == []
+
+
+async def test_a_chunk_that_runs_out_of_time_is_halved(rig, clock, model, start):
+    await start('timeout = "5s"\nchunk_chars = 500')
+    note = model.answer
+    model.answer = lambda r, body: for_ever() if str(body).count("User:") > 1 else note(r, body)
+    for number in range(2):
+        await rig.ask(f"fact{number}")
+    await clock.run(40)
+    assert (await kept(rig)).notes == "fact0\nfact1"
+
+
+async def test_a_chunk_that_a_long_outage_cut_off_goes_on(rig, clock, model, start):
+    await start()
+    note, model.answer = model.answer, for_ever
+    await rig.ask("fact1")
+    await clock.until(lambda: model.requests)
+    model.answer = note
+    await outage(rig, 3 * 86_400)
+    await clock.run(20)
+    assert (await kept(rig)).notes == "fact1" and await attention(rig) == []
+
+
+@pytest.mark.parametrize("action", ["retry", "cancel"])
+async def test_retention_takes_a_history_that_it_spared_while_parked(
+    rig, clock, model, start, action
+):
+    async def history_after_a_month():
+        clock.skip(31 * 86_400)
+        await rig.store.note("test.later", None)
+        while await rig.store.prune(30 * 86_400):
+            pass
+        return await rig.store.read.view(lambda db: db.run("history_unread", **everything))
+
+    everything = {"conversation": "c", "read_to": 0, "until": 10_000}
+    await start()
+    note, model.answer = model.answer, lambda *_: "I made a note of that."
+    await rig.ask("fact1")
+    await clock.run(30)
+    assert await history_after_a_month()
+    model.answer = note
+    await getattr(rig.store, action)((await kept(rig)).last_run.id)
+    await clock.run(5)
+    assert (_doing(await kept(rig)) == "up to date") == (action == "retry")
+    assert not await history_after_a_month()
+
+
+def test_acceptance_takes_time_in_proportion_to_the_notes(monkeypatch):
+    gist, calls = notes._gist, []
+    monkeypatch.setattr(notes, "_gist", lambda line: calls.append(line) or gist(line))
+    old = "\n".join(f"note {number}" for number in range(500))
+    notes.accept(old, f"{old}\nanother", 50_000)
+    assert len(calls) < 5 * 500

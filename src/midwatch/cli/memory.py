@@ -82,7 +82,10 @@ def _doing(memory: "Remembered") -> str:
         return f"parked: {run.reason}"
     if run and run.state in ("queued", "running"):
         return "reading" + (f" (again, after: {run.reason})" if run.reason else "")
-    return f"next at {local_time(memory.next_at)}" if memory.next_at else "up to date"
+    if memory.next_at:
+        return f"next at {local_time(memory.next_at)}"
+    is_behind = memory.read_chars < memory.total_chars
+    return "stopped until its next message" if is_behind else "up to date"
 
 
 def _render(memory: "Remembered") -> None:

@@ -45,7 +45,9 @@ def _prune_messages(tx: Tx, cutoff: int) -> bool:
     for table in ("updates", "calls", "aliases", "sends", "files", "messages"):
         tx.run(f"prune_{table}", ids=ids)
     tx.counters.subtract(state for _, state, _ in found)
-    for conversation in {conversation for _, _, conversation in found}:
+    # A history that was spared for being unread has no message of its own left to go with.
+    spared = {conversation for (conversation,) in tx.run("memories_last_read_by", ids=ids)}
+    for conversation in spared | {conversation for _, _, conversation in found}:
         unread = {"remembers": int(tx.rules.memory is not None)}
         tx.run("prune_history", conversation=conversation, cutoff=cutoff, **unread)
         tx.run("prune_memories", conversation=conversation)

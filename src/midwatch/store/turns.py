@@ -64,7 +64,7 @@ def _start(tx: Tx, columns: Row) -> Job | None:
     sender, lane, album, text, file_count, history_end, session, owns = columns[_ROW_WIDTH:]
     if row.origin in BACKGROUND and schedules.lapse(tx, row):
         return None
-    if row.fresh_at < tx.after(-tx.rules.turns.max_age_s):
+    if row.fresh_at < tx.after(-tx.rules.turns.max_age_s) and row.origin != "memory":
         _hold_old(tx, row.conversation)
         return None
     if row.origin == "schedule":  # or each run would pay for all the runs before it

@@ -99,20 +99,24 @@ def begin(tx: Tx, job: Job) -> Chunk | str:
     """The next chunk, paid for before it is read; or why there is none."""
     conversation, rules = job.envelope.background.remembers, tx.rules.memory
     assert rules
-    # Each failure halves it, in case its size was the trouble.
-    chunk = _next(tx, conversation, max(rules.chunk_chars >> job.failures, 100), rules)
+    chunk = _next(tx, conversation, _size(max(job.failures, job.attempt - 1), rules), rules)
     if chunk is None:
         return "there is nothing new to read"
     said = (f"{e.sender_name}{e.text}{e.reply or ''}" for e in chunk.exchanges)
     cost = tokens(sum(len(text.encode()) + 24 for text in (chunk.notes, *said)), rules)
     today, spent = tx.now // _DAY_MS, _spent(tx)
     if spent + cost > rules.daily_tokens:
-        tomorrow = {"read_to": chunk.start, "due_at": (today + 1) * _DAY_MS}
+        tomorrow = {"read_to": chunk.start, "ends": chunk.total, "due_at": (today + 1) * _DAY_MS}
         tx.run("memory_read", conversation=conversation, **tomorrow)
         tx.record("memory.postponed", job.id, spent=spent)
         return f"today's {rules.daily_tokens:,} tokens are spent; it goes on tomorrow (UTC)"
     tx.run("set_fact", name="memory_spent", value=f"{today} {spent + cost}")
     return chunk
+
+
+def _size(failures: int, rules: MemoryRules) -> int:
+    """Each failure halves it, in case its size was the trouble. A timeout or crash is one too."""
+    return max(rules.chunk_chars >> max(failures, 0), 100)
 
 
 def _spent(tx: Tx) -> int:
@@ -157,7 +161,7 @@ def commit(tx: Tx, job: Job, done: Consolidated | None) -> bool:
 
 
 def _advance(tx: Tx, conversation: str, read_to: int, ends: int) -> None:
-    tx.run("memory_read", conversation=conversation, read_to=read_to, due_at=tx.now)
+    tx.run("memory_read", conversation=conversation, read_to=read_to, ends=ends, due_at=tx.now)
     cut = history.window_start(ends, tx.rules.turns.history_chars)
     tx.run("trim_history", conversation=conversation, cut=cut, ends=min(ends, read_to + 1))
 
@@ -191,7 +195,7 @@ def skip(tx: Tx, conversation: str) -> int:
     last = rows.messages(tx, "rows_by_id", ids=[run for _, _, run in found if run])
     if not rules or not last or last[0].state not in ("failed", "held"):
         raise Conflict(f"the memory of {conversation} is not parked, so there is nothing to skip")
-    size = max(rules.chunk_chars >> max(last[0].failures - 1, 0), 100)
+    size = _size(max(last[0].failures, last[0].attempts) - 1, rules)
     chunk = _next(tx, conversation, size, rules)
     rows.move(tx, last[0], "cancelled", "its chunk was skipped", by="operator")
     if chunk:

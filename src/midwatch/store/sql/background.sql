@@ -101,8 +101,12 @@ SET ends = excluded.ends,
     due_at = CASE WHEN excluded.ends - memories.read_to > :backlog THEN :soon_at ELSE :due_at END
 RETURNING read_to;
 
+-- The history may have grown while memory was off.
 -- name: memory_of
-SELECT read_to, ends, last_run FROM memories WHERE conversation = :conversation;
+SELECT r.read_to, coalesce(
+    (SELECT max(h.ends) FROM history h WHERE h.conversation = r.conversation AND h.ends > r.ends), r.ends
+), r.last_run
+FROM memories r WHERE r.conversation = :conversation;
 
 -- name: show_latest_notes
 UPDATE memories SET shown = (SELECT max(seq) FROM notes WHERE scope = :scope)
@@ -148,8 +152,8 @@ UPDATE memories SET due_at = NULL, last_run = :message WHERE conversation = :con
 
 -- name: memory_read
 UPDATE memories
-SET read_to = :read_to,
-    due_at = CASE WHEN ends > :read_to THEN coalesce(due_at, :due_at) END
+SET read_to = :read_to, ends = :ends,
+    due_at = CASE WHEN :ends > :read_to THEN coalesce(due_at, :due_at) END
 WHERE conversation = :conversation;
 
 -- name: shift_memories

@@ -64,9 +64,11 @@ WHERE m.conversation = :conversation AND m.head_at IS NOT NULL AND m.state = 'ru
 SELECT {message_row} FROM messages m
 WHERE m.seq IN ({waiting}) AND m.fresh_at < :oldest ORDER BY m.seq;
 
+-- A chunk of memory is as good late as on time.
 -- name: conversations_too_old
 SELECT conversation FROM messages
-WHERE head_at IS NOT NULL AND state = 'queued' AND fresh_at < :oldest LIMIT :limit;
+WHERE head_at IS NOT NULL AND state = 'queued' AND fresh_at < :oldest AND origin <> 'memory'
+LIMIT :limit;
 
 -- name: rows_to_tell
 SELECT {message_row} FROM messages m

@@ -27,8 +27,13 @@ DELETE FROM history WHERE conversation = :conversation
     SELECT 1 FROM messages WHERE conversation = :conversation AND received_at >= :cutoff
   )
   AND NOT EXISTS (
-    SELECT 1 FROM memories WHERE conversation = :conversation AND read_to < ends AND :remembers = 1
+    SELECT 1 FROM memories r
+    WHERE r.conversation = :conversation AND r.read_to < r.ends AND :remembers = 1
+      AND (r.due_at IS NOT NULL OR EXISTS (SELECT 1 FROM messages l WHERE l.id = r.last_run))
   );
+
+-- name: memories_last_read_by
+SELECT conversation FROM memories WHERE last_run IN (:ids);
 
 -- Offsets begin again when a conversation's history has gone.
 -- name: prune_memories
