@@ -237,3 +237,40 @@ async def test_the_api_adds_lists_and_runs_and_keeps_to_its_scopes(rig, clock):
         {"X-Real-IP": "10.0.0.1"},
     )
     assert (await rig.call("POST", "/v1/schedules", json=command, headers=passed_on))[0] == 403
+
+
+@pytest.mark.parametrize("name", ["retention", "रिपोर्ट", "รายงานเช้า", "cafe\u0301"])
+async def test_any_word_can_name_a_job(rig, clock, name):
+    await rig.start(job(name, every="10s"))
+    await clock.run(11)
+    assert await states(rig, name) == ["answered"]
+
+
+@pytest.mark.parametrize("to", ["telegram", "Telegram", "midwatch/schedule/digest"])
+async def test_a_result_is_not_delivered_to_where_nobody_reads(rig, telegram, to):
+    await rig.start(job(every="1h", to=to) + telegram_table(telegram))
+    assert "on no channel" in (await listed(rig))["digest"].error
+
+
+async def test_what_fell_due_while_a_job_was_gone_is_run_or_recorded(rig, clock):
+    await rig.start(job(every="10m"))
+    await outage(rig, 1, "")
+    await outage(rig, 1_300, job(every="10m"))
+    await clock.run(10)
+    assert await states(rig) == ["rejected", "answered"]
+
+
+async def test_a_one_off_that_leaves_the_file_and_comes_back_is_not_run_again(rig, clock):
+    await rig.start(once := job(at="2027-01-15T08:17Z"))
+    await clock.run(30)
+    await outage(rig, 1, "")
+    await outage(rig, 1, once)
+    await clock.run(10)
+    assert await states(rig) == ["answered"] and (await listed(rig))["digest"].state == "ended"
+
+
+async def test_a_job_that_runs_all_it_missed_catches_up_however_often_it_is_due(rig, clock):
+    await rig.start(job(every="4s", missed="all"))
+    await outage(rig, 480)
+    await clock.run(21)
+    assert await states(rig) == ["answered"] * 125

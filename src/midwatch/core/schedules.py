@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime
 from hashlib import sha256
@@ -21,7 +22,7 @@ Missed = Literal["once", "all", "skip"]
 Overlap = Literal["skip", "queue", "replace"]
 Source = Literal["config", "operator", "agent", "gateway"]
 
-NAME = re.compile(r"\w[\w .-]{0,63}(?<! )")
+_NAME = re.compile(r"\w[\w .-]{0,63}(?<! )")
 NAME_RULE = "use up to 64 letters, digits, spaces, dots, - and _"
 _LATE_S, _ONE_OFF_LATE_S = 3_600, 86_400
 
@@ -80,8 +81,14 @@ def read(key: str, parse: Callable[[S], T], value: S) -> T:
         raise InvalidInput(f"{key}: {error}") from None
 
 
+def is_name(name: str) -> bool:
+    """Hindi, Thai and others write their words with marks, which are not letters to `re`."""
+    unmarked = ("_" if unicodedata.category(c).startswith("M") else c for c in name[:65])
+    return bool(_NAME.fullmatch("".join(unmarked)))
+
+
 def check_name(name: str) -> None:
-    if not NAME.fullmatch(name):
+    if not is_name(name):
         raise InvalidInput(f"name: {NAME_RULE}")
 
 

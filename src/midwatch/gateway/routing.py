@@ -8,7 +8,7 @@ from midwatch.core import limits
 from midwatch.core.errors import InvalidInput
 from midwatch.core.protocols import Channel
 from midwatch.core.types import Reply
-from midwatch.core.work import LOCAL, Address, Part
+from midwatch.core.work import LOCAL, OURS, Address, Part
 
 _SPLIT_INLINE_CHARS = 1_000
 _CHAT_ID = re.compile(r"-?[0-9]+")
@@ -29,7 +29,9 @@ class Routes:
     def destination(self, conversation: str) -> Address:
         """For what is sent unasked, where a mistyped name would be "delivered" to nobody."""
         limits.check_name("to", conversation)
-        if self.looks_mistyped(address := self.address(conversation)):
+        is_channel = conversation.casefold() in map(str.casefold, self.channels)
+        address = self.address(conversation)
+        if is_channel or conversation.startswith(OURS) or self.looks_mistyped(address):
             raise InvalidInput(
                 f"to: {conversation!r} is on no channel. Write CHANNEL:CHAT, where the channels "
                 f"are: {', '.join(self.channels) or 'none'}"

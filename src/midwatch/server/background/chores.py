@@ -30,7 +30,7 @@ _FIRST_DELETION_S = 600  # leaves time for a clock that was wrong at boot to be 
 
 
 class _Chore(Struct, frozen=True):
-    name: str
+    name: str  # with a colon, which keeps it from being any job's
     text: str
     every_s: float
     words: Sequence[str] = ()  # of a `midwatch` command
@@ -40,7 +40,7 @@ class _Chore(Struct, frozen=True):
 def _asked_for(config: Config) -> Iterator[_Chore]:
     process, backup, base = config.process, config.process.backup, config.file.absolute().parent
     kept = f"Remove what ended more than {spoken(process.retention_s)} ago"
-    yield _Chore("retention", kept, _HOUR_S, first_s=_FIRST_DELETION_S)
+    yield _Chore("retention:store", kept, _HOUR_S, first_s=_FIRST_DELETION_S)
     for sweep in process.sweeps:
         where = shown(sweep.folder)
         words = ["scratch", "sweep", str(sweep.folder), f"--idle={sweep.idle_s}s", "--apply"]

@@ -76,7 +76,7 @@ def read_schedules(top: Table, tables: Sequence[Table]) -> dict[str, Declared]:
     found: dict[str, Declared] = {}
     for table in tables:
         name = table.only("name").parse(_Named).name
-        if not schedules.NAME.fullmatch(name):
+        if not schedules.is_name(name):
             table.fail("name", schedules.NAME_RULE)
         if name in found:
             table.fail("name", "two schedules have this name")

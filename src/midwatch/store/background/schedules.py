@@ -80,12 +80,20 @@ def put(tx: Tx, name: str, plan: Plan, source: Source, owner: str | None = None)
     if (row.plan, row.source, row.state) == (text, source, "active"):
         return row
     before = row.decoded()
-    if not before or before.timing != plan.timing or row.state == "gone":
+    if not before or before.timing != plan.timing or (row.state == "gone" and source != "config"):
         row.settled_at = min(tx.now, (plan.timing.at_ms or tx.now + 1) - 1)
+        if source == "config" and not before and _has_run(tx, name, plan):
+            row.settled_at = tx.now
         row.next_at = plan.timing.following(row.settled_at)
     row.plan, row.source, row.state, row.error = text, source, "active", None
     _save(tx, row, "set")
     return row
+
+
+def _has_run(tx: Tx, name: str, plan: Plan) -> bool:
+    """A one-off that has ended is dropped when it leaves the config, and may come back."""
+    at_ms, latest = plan.timing.at_ms, tx.run("latest_ids", conversation=JOBS + name, limit=1)
+    return at_ms is not None and any(at_ms <= accept.id_time(run) for (run,) in latest)
 
 
 def add(tx: Tx, name: str, plan: Plan) -> Added:
@@ -170,9 +178,22 @@ def fire(tx: Tx, may_catch_up: bool) -> Outlook:
     for row in _find(tx, "schedules_due", after=missed, until=tx.now, limit=_AT_ONCE):
         _fire(tx, row)
     overdue = _find(tx, "schedules_due", after=0, until=missed, limit=_AT_ONCE * may_catch_up)
-    caught_up = any(_fire(tx, row) for row in overdue)
+    caught_up = any(_catch_up(tx, row) for row in overdue)
     ((count, next_at),) = tx.run("schedules_outlook", missed=missed)
     return Outlook(count, caught_up, None if next_at is None else (next_at - tx.now) / 1000)
+
+
+def _catch_up(tx: Tx, row: Row) -> bool:
+    """All that a job must make up are queued at one go, as far as there is room. At one for each
+    step of the stagger, a job that is due more often than that would only fall further behind."""
+    began = _fire(tx, row)
+    if began and (plan := row.decoded()) and plan.missed == "all":
+        waiting = tx.run("rows_in_line", conversation=plan.address.conversation)
+        for _ in range(_MOST_WAITING - len(waiting)):
+            if row.state != "active" or row.next_at is None or row.next_at > tx.now:
+                break
+            _fire(tx, row)
+    return began
 
 
 def _fire(tx: Tx, row: Row) -> bool:
