@@ -238,3 +238,13 @@ def test_acceptance_takes_time_in_proportion_to_the_notes(monkeypatch):
     old = "\n".join(f"note {number}" for number in range(500))
     notes.accept(old, f"{old}\nanother", 50_000)
     assert len(calls) < 5 * 500
+
+
+async def test_a_model_that_is_down_parks_nothing_and_spends_nothing(rig, clock, model, start):
+    await start("chunk_chars = 300\nnotes_chars = 100\ndaily_tokens = 1100")
+    await model.stop()
+    await rig.ask("fact1")
+    await clock.run(40)
+    await model.start()
+    await clock.run(20)
+    assert (await kept(rig)).notes == "fact1" and await attention(rig) == []

@@ -274,3 +274,16 @@ async def test_a_job_that_runs_all_it_missed_catches_up_however_often_it_is_due(
     await outage(rig, 480)
     await clock.run(21)
     assert await states(rig) == ["answered"] * 125
+
+
+async def test_runs_do_not_pile_up_while_the_platform_is_down(rig, clock, telegram):
+    await rig.start(job(every="10s", to="telegram:1") + telegram_table(telegram))
+    await telegram.stop()
+    await clock.run(31)
+    assert await states(rig) == ["delivering", "rejected", "rejected"]
+
+
+async def test_nobody_else_can_write_into_a_job_s_conversation(rig):
+    await rig.start("")
+    with pytest.raises(midwatch.InvalidInput, match="gateway's own"):
+        await rig.submit("hello", "midwatch/schedule/digest")

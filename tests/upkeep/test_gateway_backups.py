@@ -6,7 +6,7 @@ import pytest
 from midwatch.core.errors import ConfigError, Conflict
 from midwatch.core.rules import Notices
 from midwatch.core.work import Delivered, Part
-from midwatch.store import migrations
+from midwatch.store import halts, migrations
 from midwatch.upkeep.snapshots.restore import restore
 from midwatch.upkeep.snapshots.take import back_up
 from midwatch.upkeep.snapshots.vault import Vault
@@ -152,3 +152,11 @@ async def test_the_witness_tells_a_restore_from_a_rewrite_that_claims_to_be_one(
     async with home:
         pass
     assert await home.codes() == []
+
+
+async def test_backups_go_on_while_everything_is_halted(rig, clock):
+    await start(rig)
+    halts.set_marker(rig.folder / "gateway-state", "", halts.Halt("", 0, "runaway"))
+    await rig.submit("hello")
+    assert await chores_done(rig, clock, 60, "backup") == ["silent"]
+    assert await rig.states() == ["queued"]

@@ -10,7 +10,17 @@ from midwatch.core.errors import Conflict, InvalidInput, Unavailable
 from midwatch.core.rules import Notices
 from midwatch.core.states import LANES, Lane
 from midwatch.core.types import Attachment, Reply
-from midwatch.core.work import LOCAL, Accepted, Inbound, Part, Verdict, check_attachments
+from midwatch.core.work import (
+    CHILDREN,
+    JOBS,
+    LOCAL,
+    MEMORIES,
+    Accepted,
+    Inbound,
+    Part,
+    Verdict,
+    check_attachments,
+)
 from midwatch.gateway.routing import Routes
 from midwatch.store import cursors
 from midwatch.store.store import Store
@@ -125,6 +135,8 @@ class Intake:
 
 def _check(conversation: str, text: str, key: str | None, files: Sequence[Attachment]) -> None:
     limits.check_name("conversation", conversation)
+    if conversation.startswith((JOBS, CHILDREN, MEMORIES)):
+        raise InvalidInput(f"{conversation!r} is one of the gateway's own. Use another name.")
     limits.check_text("text", text, limits.TEXT_CHARS)
     if key is not None:
         limits.check_name("the idempotency key", key)

@@ -33,8 +33,9 @@ class Consolidator:
             return Finished(silence=chunk)
         try:
             new, why = await self._rewrite(job, chunk)
-        except AgentDown as error:  # each try is paid for, so their number must be bounded
-            raise TurnFailed(str(error)) from error
+        except AgentDown:  # it never began, and waits as any turn does
+            await self._store.transact(memory.refund, chunk)
+            raise
         changed = None if new == chunk.notes else new
         done = Consolidated(
             start=chunk.start, end=chunk.end, base=chunk.base, notes=changed, why=why
@@ -68,6 +69,8 @@ class Consolidator:
             new, why = notes.accept(chunk.notes, written, most_chars)
             if scribes.checker and new != chunk.notes:
                 await scribes.checker.run(replace(turn, text=new, notes=chunk.notes), job)
+        except AgentDown as error:  # the check is, and each try before it is paid for
+            raise TurnFailed(str(error)) from error
         except TurnFailed as error:
             self._refusal = job.id, str(error)
             raise

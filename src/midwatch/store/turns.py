@@ -10,7 +10,15 @@ from midwatch.core import history
 from midwatch.core.clock import spoken
 from midwatch.core.states import Lane
 from midwatch.core.types import Attachment, Exchange
-from midwatch.core.work import BACKGROUND, Finished, Job, RemoteFile, TurnResult, Unfinished
+from midwatch.core.work import (
+    BACKGROUND,
+    BACKUPS,
+    Finished,
+    Job,
+    RemoteFile,
+    TurnResult,
+    Unfinished,
+)
 from midwatch.store import halts, rows
 from midwatch.store.background import errands, memory, schedules
 from midwatch.store.database import Row
@@ -35,7 +43,7 @@ def lease(tx: Tx, free: Mapping[Lane, int], agent_up: bool = True) -> Lease:
     have seen a crash take their last attempt one at a time: only the guilty one is parked.
     """
     if halts.EVERYTHING in tx.halts:
-        return Lease([], None)
+        return _lease_backups(tx, free.get("maintenance", 0))
     free = {lane: slots for lane, slots in free.items() if slots > 0}
     due = {"now": tx.now, "last": tx.rules.turns.attempts - 1, "halted": list(tx.halts)}
     due["agent_up"] = int(agent_up)
@@ -57,6 +65,20 @@ def lease(tx: Tx, free: Mapping[Lane, int], agent_up: bool = True) -> Lease:
     if len(jobs) < len(found):
         return Lease(jobs, 0)
     return Lease(jobs, None if due_at is None else (due_at - tx.now) / 1000)
+
+
+def _lease_backups(tx: Tx, slots: int) -> Lease:
+    due = {"now": tx.now, "last": tx.rules.turns.attempts, "halted": [], "agent_up": 0}
+    found = tx.run("due_jobs", lane="maintenance", **due, limit=_TEND_ROWS)
+    spared = [each for each in found if not _halt_of(tx, MessageRow(*each[:_ROW_WIDTH]))]
+    return Lease([job for each in spared[: max(slots, 0)] if (job := _start(tx, each))], None)
+
+
+def _halt_of(tx: Tx, row: MessageRow) -> halts.Halt | None:
+    """Backups go on when everything is halted, which is just when one may be needed."""
+    if row.origin == "chore" and row.conversation.startswith(BACKUPS):
+        return tx.halts.get(row.conversation)
+    return halts.covering(tx.halts, row.conversation)
 
 
 def _start(tx: Tx, columns: Row) -> Job | None:
@@ -115,7 +137,7 @@ def settle(tx: Tx, batch: list[tuple[Job, TurnResult]]) -> list[bool]:
         if row is None or row.fence != job.fence:
             owned.append(False)
             continue
-        halt = halts.covering(tx.halts, row.conversation)
+        halt = _halt_of(tx, row)
         if halt:  # what it says now may only be that its tools were refused
             _give_back(tx, row, Unfinished("deferred", str(halt)))
         elif asked := [approval for approval in awaited if approval.turn == job.fence]:
@@ -230,7 +252,7 @@ def heed_halts(tx: Tx) -> halts.Halts:
         for name in sorted(known - tx.halts.keys()):
             tx.record("gateway.resumed", conversation=name)
     for row in rows.messages(tx, "rows_running", after_fence=0) if tx.halts else ():
-        if halt := halts.covering(tx.halts, row.conversation):
+        if halt := _halt_of(tx, row):
             _give_back(tx, row, Unfinished("deferred", str(halt)))
             tx.record("turn.halted", row.id)
     return tx.halts

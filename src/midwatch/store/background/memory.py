@@ -4,6 +4,7 @@ A message in the maintenance lane reads one chunk. Its notes and the cursor comm
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from midwatch.core import history
 from midwatch.core.errors import Conflict, NotFound
@@ -37,6 +38,7 @@ class Chunk(Struct, frozen=True):
     base: int
     notes: str
     exchanges: tuple[Exchange, ...]
+    cost: int = 0
 
 
 def tokens(text_bytes: int, rules: MemoryRules) -> int:
@@ -111,7 +113,13 @@ def begin(tx: Tx, job: Job) -> Chunk | str:
         tx.record("memory.postponed", job.id, spent=spent)
         return f"today's {rules.daily_tokens:,} tokens are spent; it goes on tomorrow (UTC)"
     tx.run("set_fact", name="memory_spent", value=f"{today} {spent + cost}")
-    return chunk
+    return replace(chunk, cost=cost)
+
+
+def refund(tx: Tx, chunk: Chunk) -> None:
+    """For one that was never read."""
+    left = max(_spent(tx) - chunk.cost, 0)
+    tx.run("set_fact", name="memory_spent", value=f"{tx.now // _DAY_MS} {left}")
 
 
 def _size(failures: int, rules: MemoryRules) -> int:

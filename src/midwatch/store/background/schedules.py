@@ -238,11 +238,12 @@ def _choose(plan: Plan, first: int, now: int) -> tuple[int | None, int | None]:
 def _start(tx: Tx, row: Row, plan: Plan, due: int) -> bool:
     open_ = rows.messages(tx, "rows_in_line", conversation=plan.address.conversation)
     earlier = [each for each in open_ if each.origin == plan.origin and not lapse(tx, each)]
+    ((undelivered,),) = tx.run("runs_delivering", conversation=plan.address.conversation)
     room = _MOST_WAITING if plan.overlap == "queue" else 1
     if plan.overlap == "replace":
         for each in earlier:
             rows.move(tx, each, "cancelled", f"the run of {written(due)} takes its place")
-    elif len(earlier) >= room and plan.timing.at_ms is None:
+    elif len(earlier) + undelivered >= room and plan.timing.at_ms is None:
         _enter(tx, row, plan, due, f"skipped: at {written(due)}, an earlier run had not ended")
         return False
     row.last_run = _enter(tx, row, plan, due)

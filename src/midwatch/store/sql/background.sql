@@ -173,3 +173,7 @@ WHERE :conversation = '' OR r.conversation = :conversation ORDER BY r.conversati
 
 -- name: notes_scopes
 SELECT DISTINCT scope FROM notes ORDER BY scope;
+
+-- name: runs_delivering
+SELECT count(*) FROM messages
+WHERE state = 'delivering' AND closed_at IS NULL AND conversation = :conversation;
