@@ -171,10 +171,12 @@ async def test_a_dead_gateway_is_one_finding_and_its_catching_up_is_none(live, c
     live.lock.acquire()
     await live.open()
     await declare(live, **jobs)
-    for _ in range(9):
-        assert len(await tick(live)) == 1
+    runs = 0
+    while begun := await tick(live):
+        runs += len(begun)
         clock.skip(5)
         assert await found(live) == await found(live, once=True) == []
+    assert runs == 9
     clock.skip(60)
     assert await found(live) == []
 
@@ -377,7 +379,7 @@ async def test_a_run_may_wait_and_then_run_for_as_long_as_it_was_given(
     await declare(live, digest=plan(every="1d", timeout="6h", late="2h"))
     clock.skip(86_400)
     await tick(live, None)
-    for given_s in (HOUR, 6 * HOUR + 60):
+    for given_s in (2 * HOUR, 6 * HOUR + 60):
         clock.skip(given_s - 1)
         assert await seen() == []
         clock.skip(1)
