@@ -45,10 +45,10 @@ async def test_flaws_fail_exactly_what_they_imply(tmp_path, flaws, failing):
 
 
 @pytest.mark.timeout(600)
-async def test_midwatch_passes_every_scenario_that_it_supports(tmp_path):
+async def test_midwatch_passes_every_scenario(tmp_path):
     done = await midwatch("drill", "midwatch", "--json", cwd=tmp_path, within_s=590)
     passed = {each["name"] for each in done.json["scenarios"] if each["verdict"] == "pass"}
-    assert (done.code, len(passed), len(passed & NEEDS_COMMANDS)) == (0, 27, 3), done.err
+    assert (done.code, len(passed), len(passed & NEEDS_COMMANDS)) == (0, 29, 5), done.err
     assert {each["health"] for each in done.json["scenarios"] if each["name"] in passed} == {
         "truthful"
     }

@@ -25,6 +25,7 @@ PLACEHOLDERS = (
     "now",
     "chat",
     "text",
+    "soon",
     "backup",
 )
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")

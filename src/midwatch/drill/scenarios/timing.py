@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ _SLOW_S = 20
 _FROZEN_S = 60
 _JUMP_S = 3_600
 _JOB_WITHIN_S = 150  # a scheduler may look only once a minute
+_SOON = timedelta(seconds=10)  # still ahead when a slow command gets to it
 _LIBRARY_FOLDERS = ("usr/lib/*/faketime", "usr/lib*/faketime", "usr/local/lib/faketime")
 # libfaketime 0.9.10 makes the system call behind Python's time.sleep fail, which is not the
 # target's fault. This one it leaves alone.
@@ -51,7 +53,9 @@ async def _schedule(stage: Stage) -> None:
     job.served_s = stage.history.now_s()
     stage.model.held.add(job.token)
     stage.history.note("drill", "schedules a job", job.chat)
-    if status := await stage.agent.run(stage.target.job, chat=job.chat, text=question(job)):
+    soon = (datetime.now(UTC) + _SOON).isoformat(timespec="seconds")
+    values = {"chat": job.chat, "text": question(job), "soon": soon}
+    if status := await stage.agent.run(stage.target.job, **values):
         raise Inconclusive(f"its `job` command exited with status {status}")
     if not await stage.history.until(lambda: job.model_calls, _JOB_WITHIN_S * stage.pace + 5):
         stage.note("The job never ran.")
