@@ -71,7 +71,8 @@ def accept(old: str, written: str, most_chars: int) -> tuple[str, str]:
         raise TurnFailed(f"the notes would take {len(new):,} characters of {most_chars:,}")
     if unknown := reasons.keys() - before.keys():
         raise TurnFailed(f"there is no such note to strike out: {excerpt(min(unknown))}")
-    gone = [gist for gist in before if gist not in set(map(_gist, kept))]
+    remaining = set(map(_gist, kept))
+    gone = [gist for gist in before if gist not in remaining]
     if lost := [before[gist] for gist in gone if not reasons.get(gist)]:
         raise TurnFailed(
             f"{len(lost)} earlier note(s) would be lost with no reason, such as "
