@@ -26,6 +26,7 @@ lint: .venv/dev.ok
 bench: .venv/dev.ok
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/background.py
 	$(BIN)/python benchmarks/meter.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/witness.py
