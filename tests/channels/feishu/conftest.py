@@ -4,9 +4,9 @@ from tests.channels.feishu.fake import FakeFeishu
 
 
 class Running(FakeFeishu):
-    async def attach(self, rig, more=""):
+    async def attach(self, rig, more="", head=""):
         self.rig = rig
-        await rig.start(f"[channels.feishu]\n{self.table()}{more}")
+        await rig.start(f"{head}[channels.feishu]\n{self.table()}{more}")
         await self.clock.run(0.1)
 
     async def outcomes(self):

@@ -97,3 +97,11 @@ async def test_idle_cursors_stay_still_and_a_group_that_was_left_goes(feishu, ri
     clock.skip(300)
     await clock.run(10)
     assert f"chat/{GROUP}" not in cursors
+
+
+async def test_a_message_of_weeks_ago_is_held_and_not_run_as_new(feishu, rig, clock):
+    await go_down(feishu, rig)
+    feishu.write("@_user_1 one", GROUP, mentions=[BOT])
+    clock.skip(40 * 86_400)
+    await feishu.restart()
+    assert await feishu.outcomes() == [("one", "held")]

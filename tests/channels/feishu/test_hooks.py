@@ -4,17 +4,22 @@ import pytest
 
 from midwatch.channels.feishu.hooks import Hooks
 from tests.channels.feishu.fake import KEY, TOKEN, sealed, signed
+from tests.support.server import FakeServer
 
 
 @pytest.fixture
 async def hooked(unattached, rig):
     unattached.events, unattached.is_pushing = "webhook", False
-    await unattached.attach(rig)
-    return unattached
+    async with FakeServer() as spare:  # only for its port
+        await spare.stop()
+        rig.hook_url = f"{spare.url}/hooks/feishu"
+        await unattached.attach(rig, head=f'hooks_listen = "127.0.0.1:{spare.port}"\n')
+        yield unattached
 
 
 async def call(rig, body, headers=None):
-    return await rig.call("POST", "/hooks/feishu", None, headers, data=body)
+    async with rig.http.post(rig.hook_url, headers=headers, data=body) as response:
+        return response.status, await response.json()
 
 
 async def test_the_challenge_needs_the_key_and_the_token_but_no_signature(hooked, rig):
@@ -54,6 +59,15 @@ async def test_calls_that_never_arrive_are_taken_and_reported(hooked, clock):
 
 async def test_it_opens_what_lark_oapi_opens(clock):
     """lark-oapi 1.7.5 accepted this very call."""
-    body, headers = b'BODY', HEADERS
+    body = (
+        b'{"encrypt": "eSZjeJYqhrmj8JDypHO0J0DPvJHDJIfx75bxSqMQ1IgWo48Z9TsTA6vSmnk0MRQukgh'
+        b"panSxnoXmoUndsbjdV6biwukms9NHhMcdhfUPBy6UVMO3pmfpaeMiT7p2xZ80Wizabi8XAUfj+jUFl1D"
+        b'SOw=="}'
+    )
+    headers = {
+        "X-Lark-Request-Timestamp": "1800001000",
+        "X-Lark-Request-Nonce": "77",
+        "X-Lark-Signature": "4b51ac027f844f4f5f3664621a3752748cfa5714220e0903161b7ba8e40bdf65",
+    }
     hooks = Hooks(KEY, TOKEN, clock)
     assert hooks.is_signed(headers, body) and hooks.decrypt(body)["schema"] == "2.0"

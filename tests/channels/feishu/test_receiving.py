@@ -44,7 +44,10 @@ async def test_rich_text_comes_as_markdown_with_its_images(feishu, rig):
         {"tag": "text", "text": "see", "style": ["bold"]},
         {"tag": "a", "text": "this", "href": "https://example.org"},
     ]
-    rest = [{"tag": "code_block", "language": "C", "text": "f()"}, {"tag": "img", "image_key": "img_1"}]
+    rest = [
+        {"tag": "code_block", "language": "C", "text": "f()"},
+        {"tag": "img", "image_key": "img_1"},
+    ]
     feishu.write({"title": "T", "content": [line, rest]}, kind="post", mentions=[BOT])
     feishu.write({"file_key": "gone", "file_name": "a.txt"}, kind="file")
     assert await feishu.outcomes() == [
@@ -114,10 +117,15 @@ async def test_the_token_is_renewed_early_and_when_it_is_revoked(feishu, clock):
 
 def test_frames_are_byte_for_byte_those_of_lark_oapi():
     """The bytes were made by lark-oapi 1.7.5."""
-    assert frames.ping(7).hex() == "PINGHEX"
-    event = frames.Frame.FromString(bytes.fromhex("EVENTHEX"))
+    assert frames.ping(7).hex() == "08001000180720002a0c0a0474797065120470696e67"
+    event = frames.Frame.FromString(
+        bytes.fromhex("08011002180720012a0d0a047479706512056576656e7442027b7d4a016e")
+    )
     assert frames.Joiner().whole(event) == b"{}" and frames.headers(event) == {"type": "event"}
-    assert frames.answer(event, 200, 5).hex() == "ACKHEX"
+    assert frames.answer(event, 200, 5).hex() == (
+        "08011002180720012a0d0a047479706512056576656e742a0b0a0662697a"
+        "5f7274120135420d7b22636f6465223a203230307d4a016e"
+    )
 
 
 def test_an_impossible_part_is_refused():

@@ -90,7 +90,7 @@ async def test_an_image_that_is_refused_goes_as_a_file(feishu, rig):
 
 def test_a_card_fits_however_much_is_escaped_and_pings_nobody():
     for part in parts.split(Reply('# t\n"\\<at id=all>' * 4_000)):
-        card, _ = parts.forms(part, "一" * 180, "label")
+        card = parts.card("一" * 180 + part.text, "label")
         assert len(parts.form("", card.content).content.encode()) < 29_000
         assert "<at" not in card.content
 

@@ -21,7 +21,8 @@ class Found:
         self.odd: list[tuple[Any, Exception]] = []
 
     def oldest_first(self) -> list[Said]:
-        return sorted([*self.by_id.values()][::-1], key=lambda said: said.at_ms)  # ties keep order
+        backwards = reversed(self.by_id.values())  # so that those of one instant keep their order
+        return sorted(backwards, key=lambda said: said.at_ms)
 
 
 class History:

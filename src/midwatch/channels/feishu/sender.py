@@ -111,7 +111,9 @@ class Sender:
             raise
         if found := next((said for said in ours if _is(said, send)), None):
             return Delivered(found.id)
-        is_absent = all(said.kind == "interactive" and _LABELLED.search(said.content) for said in ours)
+        is_absent = all(
+            said.kind == "interactive" and _LABELLED.search(said.content) for said in ours
+        )
         return "safe" if is_absent else "unknown"
 
     async def _ours_since_first_try(self, send: Send) -> list[Said]:
