@@ -62,7 +62,7 @@ SELECT chat, reason FROM pauses WHERE kind = 'parked' ORDER BY chat LIMIT 100;
 -- name: unsettled_after
 SELECT m.seq, m.id, m.conversation, m.reason,
     CASE WHEN m.fresh_at > m.received_at THEN m.fresh_at ELSE m.received_at END,
-    EXISTS (SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0)
+    EXISTS (SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0), m.origin
 FROM messages m WHERE m.state = :state AND m.closed_at IS NULL AND m.seq > :after
   AND NOT (m.state = 'running' AND EXISTS (
     SELECT 1 FROM updates u WHERE u.message = m.id AND u.expects <> 'answer'
@@ -72,3 +72,10 @@ ORDER BY m.seq LIMIT :limit;
 -- name: gate_waits
 SELECT (SELECT count(*) FROM effects WHERE (state = 'running' OR state = 'unknown') AND state = 'unknown'),
        (SELECT count(*) FROM approvals WHERE (state = 'pending' OR state = 'approved') AND state = 'pending');
+
+-- name: channel_messages
+SELECT id, dedupe_key, state, chat FROM messages WHERE id > :after AND channel || '' = :channel
+ORDER BY id LIMIT :limit;
+
+-- name: channel_receipts
+SELECT message, chat, receipt FROM sends WHERE message IN (:ids) AND receipt IS NOT NULL ORDER BY seq;
