@@ -24,7 +24,7 @@ class Chat(Struct):
 
 
 def cursor(chat_id: str, chat: Chat | None) -> dict[str, str | None]:
-    return {_PREFIX + chat_id: chat and msgspec.json.encode(chat).decode()}
+    return {_PREFIX + chat_id: msgspec.json.encode(chat).decode() if chat else None}
 
 
 def get(cursors: Mapping[str, str], chat_id: str) -> Chat | None:

@@ -56,7 +56,8 @@ def _file(said: Said, kind: str, content: Any) -> RemoteFile:
 
 
 def _post(said: Said, content: Any, files: list[RemoteFile]) -> str:
-    post = content if "content" in content else next(iter(content.values()), {})  # by language
+    # It may be wrapped in the name of its language.
+    post: Any = content if "content" in content else next(iter(content.values()), {})
     lines = ["".join(_element(said, each, files) for each in line) for line in post["content"]]
     return "\n".join((post.get("title") or "", *lines))
 

@@ -1,7 +1,7 @@
 """The witness's view of a chat."""
 
 from midwatch.channels.base import ReadBackSettings
-from midwatch.channels.feishu.api import Api, needs_operator
+from midwatch.channels.feishu.api import Api, ApiError
 from midwatch.channels.feishu.history import History
 from midwatch.channels.feishu.settings import FEISHU, ApiUrl, AppId
 from midwatch.core import config
@@ -39,8 +39,8 @@ class FeishuReadBack(ReadBack):
     async def since(self, chat: str, since_ms: int) -> list[Seen]:
         try:
             found = await self._history.since(chat, since_ms, _LOOK_BACK)
-        except Unavailable as error:
-            if needs_operator(error) and getattr(error, "code", 0):
+        except ApiError as error:
+            if error.needs_operator and error.code:
                 scopes = "im:message:readonly and im:message.group_msg"
                 raise Unavailable(f"{error}. Reading back needs the scopes {scopes}") from None
             raise

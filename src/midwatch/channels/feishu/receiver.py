@@ -76,7 +76,7 @@ class Receiver:
         """Once it returns, the event may be acknowledged."""
         body = event.get("event", event) if isinstance(event, dict) else event
         try:
-            if "uuid" in event or event["header"]["event_type"] != _EVENT:  # uuid: the old form
+            if event.get("uuid") or event["header"]["event_type"] != _EVENT:  # uuid: the old form
                 return
             said, direct = from_event(body), body["message"].get("chat_type") == "p2p"
         except ODD as error:
