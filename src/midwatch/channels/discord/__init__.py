@@ -1,0 +1,1 @@
+"""Discord, over its gateway websocket and its REST API."""
