@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from midwatch.channels.discord import guilds, history, ids, messages
-from midwatch.channels.discord.api import Api, is_gone
+from midwatch.channels.discord.api import Api
 from midwatch.channels.discord.directs import Directs, Moves
 from midwatch.channels.discord.guilds import Guild, Json
 from midwatch.channels.discord.messages import MALFORMED, Place, Reader
@@ -56,6 +56,8 @@ class Sweep:
         await self._api.check()
         reached_ms = max(self._api.now_ms() - _OVERLAP_MS, self._inbox.began_ms)
         await self._direct_chats()
+        if not self.unread:
+            self._moves |= self._directs.forget_surplus(reached_ms)
         for guild_id in await guilds.joined(self._api):
             name = f"{_BEHIND}server {guild_id}"
             is_late = name in self._was_behind
@@ -64,8 +66,6 @@ class Sweep:
         # Cursors of chats that the bot has left go, unless they may be in an unread server.
         if not any(where.startswith("server") for where in self.unread):
             self._moves = dict.fromkeys(self._was_behind) | self._moves
-        if not self.unread:
-            self._moves |= self._directs.forget_surplus(reached_ms)
         await self._inbox.keep([], {**self._moves, _SWEPT: str(reached_ms)})
 
     async def _attempt(
@@ -77,8 +77,6 @@ class Sweep:
         try:
             await work(since_ms)
         except (CallFailed, *MALFORMED) as error:
-            if isinstance(error, CallFailed) and is_gone(error):
-                return
             if getattr(error, "kind", "") != "rejected":
                 await self._api.check()  # if that fails too, the fault is not this chat's
             self.unread[name.removeprefix(_BEHIND)] = error

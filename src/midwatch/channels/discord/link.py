@@ -192,6 +192,6 @@ class Link:
         self.can_resume = code not in (*_SESSION_IS_OVER, *_MENDABLE, *_FATAL)
         if code in _FATAL:
             return Fatal(f"Discord closed with {code}: {_FATAL[code]}. Mend that, and restart")
-        if code in _MENDABLE:
+        if code in _MENDABLE and not self._session():  # else the session may be an old token's
             return Refused(f"{_MENDABLE[code]} (close code {code})")
         return Unavailable(f"Discord closed the connection with code {code}")

@@ -79,7 +79,12 @@ class Receiver:
             raise
 
     async def _attend(self, link: Link) -> None:
-        if self._has_gap:
+        if self._session is None:  # READY alone, so that a failed sweep costs no new session
+            await self._store(await link.take(1))
+            await self._sweep()
+            if not link.is_over:
+                self._hearing.heard()
+        elif self._has_gap:
             await self._sweep()
         async with beside(self._keep_sweeping()):
             while events := await link.take(_BATCH):
