@@ -73,16 +73,16 @@ async def test_a_lost_upload_is_found(scene, rig, discord):
 async def test_a_send_that_never_arrived_is_not_taken_for_its_twin(scene, rig, discord, twin):
     await scene.start()
     if twin == "post":
-        await rig.outcome(await post(rig, "ok …"))
+        await rig.outcome(await post(rig, "ok"))
     else:
         await scene.channel.preview(scene.channel.address(f"discord:{GENERAL}"), "ok", None)
     discord.deny(HISTORY * (twin == "hidden"))
-    discord.fault, sent = "outage", await post(rig, "ok …")
+    discord.fault, sent = "outage", await post(rig, "ok")
     await rig.clock.settle()
     rig.clock.skip(600)
     discord.fault = None
     await rig.outcome(sent)
-    assert discord.texts() == ["ok …", f"{MARK}\nok …" if twin == "hidden" else "ok …"]
+    assert discord.texts() == ["ok", f"{MARK}\nok" if twin == "hidden" else "ok"]
 
 
 async def test_a_long_reply_keeps_to_the_rate_and_the_length(scene, rig, discord):

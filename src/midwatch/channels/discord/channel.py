@@ -9,7 +9,7 @@ from midwatch.channels.discord.api import Api
 from midwatch.channels.discord.doubts import Doubts
 from midwatch.channels.discord.readback import DiscordReadBack
 from midwatch.channels.discord.receiver import Receiver
-from midwatch.channels.discord.sender import LENGTH, Sender
+from midwatch.channels.discord.sender import Sender
 from midwatch.channels.splitting import split_markdown
 from midwatch.core import config
 from midwatch.core.clock import Clock
@@ -19,6 +19,7 @@ from midwatch.core.types import Reply
 from midwatch.core.work import Address, Delivered, Part, Problem, Send, SendResult
 
 _DISCORD = "https://discord.com/api"
+_LENGTH = 2_000
 
 
 def _api_root(value: object) -> str:
@@ -101,7 +102,7 @@ class Discord(Channel):
         return ids.parse(conversation)
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
-        return split_markdown(Reply(markdown.render(reply.text), reply.attachments), LENGTH)
+        return split_markdown(Reply(markdown.render(reply.text), reply.attachments), _LENGTH)
 
     async def send(self, send: Send, mark: str | None) -> SendResult:
         return await self._sender.send(send, mark)

@@ -10,12 +10,11 @@ import aiohttp
 from midwatch.channels.discord import ids
 from midwatch.channels.discord.api import Api, ApiError, is_gone
 from midwatch.channels.discord.doubts import PREVIEW_FLAG, Doubts
-from midwatch.channels.splitting import is_visible, units
+from midwatch.channels.splitting import is_visible
 from midwatch.channels.web import TRANSFER_WITHIN_S, CallFailed
 from midwatch.core.types import Attachment
 from midwatch.core.work import Address, Delivered, Send, SendResult, Undelivered
 
-LENGTH = 2_000
 _NO_PINGS = {"parse": [], "replied_user": False}
 _NO_EMBEDS = 1 << 2
 _CHAT_IS_CLOSED = (10003, 50001, 50007, 50278)
@@ -70,8 +69,7 @@ class Sender:
     async def preview(self, address: Address, text: str, handle: str | None) -> str | None:
         if not is_visible(text):
             return handle
-        text = text if units(text) <= LENGTH - 2 else text[: LENGTH // 2 - 1]
-        body, path = {"content": f"{text} …", "allowed_mentions": _NO_PINGS}, _messages(address)
+        body, path = {"content": text, "allowed_mentions": _NO_PINGS}, _messages(address)
         if handle:  # an edit without allowed_mentions would mention everyone named in it
             await self._api.call("PATCH", f"{path}/{ids.checked(handle)}", json=body)
             return handle
