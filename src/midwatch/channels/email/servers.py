@@ -1,0 +1,59 @@
+"""Where a mail server is, and how the connection to it is protected."""
+
+import ipaddress
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from midwatch.core import config
+
+Security = Literal["tls", "starttls", "plain"]
+_SCHEMES: dict[str, tuple[Security, int]] = {
+    "imaps": ("tls", 993),
+    "imap+starttls": ("starttls", 143),
+    "imap": ("plain", 143),
+    "smtps": ("tls", 465),
+    "smtp+starttls": ("starttls", 587),
+    "smtp": ("plain", 25),
+}
+
+
+class Account(NamedTuple):
+    host: str
+    port: int
+    security: Security
+    user: str
+    password: str
+
+
+def account(url: str, user: str, password: str) -> Account:
+    parts = urlsplit(url)
+    security, port = _SCHEMES[parts.scheme]
+    return Account(parts.hostname or "", parts.port or port, security, user, password)
+
+
+def url_of(protocol: Literal["imap", "smtp"]) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        parts = urlsplit(url := config.text(value).rstrip("/"))
+        is_known = parts.scheme in _SCHEMES and parts.scheme.startswith(protocol)
+        has_more = parts.path or parts.query or parts.fragment or "@" in parts.netloc
+        if not is_known or has_more or not parts.hostname or parts.port == 0:
+            raise ValueError(
+                f'must be such as "{protocol}s://mail.example.org" or '
+                f'"{protocol}+starttls://mail.example.org", with at most a port after it'
+            )
+        if parts.scheme == protocol and not _is_loopback(parts.hostname):
+            raise ValueError(
+                f"{protocol}:// would send the password unencrypted, and is only for loopback. "
+                f"Write {protocol}s:// or {protocol}+starttls://"
+            )
+        return url
+
+    return parse
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
