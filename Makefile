@@ -14,7 +14,7 @@ test: .venv/dev.ok
 test-peers: .venv/dev.ok .peers/hermes/ok
 	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py tests/peers/test_attach_hermes.py tests/peers/test_relay_hermes.py tests/peers/test_backup_hermes.py tests/peers/test_gate_hermes.py $(ARGS)
 
-test-slow: .venv/dev.ok
+test-slow: .venv/dev.ok .peers/synapse/ok
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: .venv/dev.ok
@@ -54,4 +54,9 @@ prove: .venv/dev.ok
 .peers/hermes/ok: tests/peers/hermes-requirements.txt
 	$(PYTHON) -m venv .peers/hermes
 	.peers/hermes/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+.peers/synapse/ok: tests/channels/matrix/synapse-requirements.txt
+	$(PYTHON) -m venv .peers/synapse
+	.peers/synapse/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -r $<
 	@touch $@

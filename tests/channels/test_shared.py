@@ -41,7 +41,7 @@ async def test_a_message_past_the_limits_is_stored_with_a_note_of_what_is_missin
 
 async def test_a_kind_that_cannot_be_loaded_says_why(rig, board, monkeypatch):
     (rig.folder / "site" / "needy.py").write_text("import its_library")
-    monkeypatch.setitem(kinds._OURS, "needy", "needy:Settings")
+    monkeypatch.setitem(kinds.BUILT_IN, "needy", "needy:Settings")
     for kind, cause in [
         ("needy", r'its_library.*pip install "\.\[needy\]"'),
         ("faulty", "is no ChannelSettings"),
@@ -116,3 +116,9 @@ def test_a_code_block_is_closed_at_a_cut_and_opened_after_it():
     first, *middle, last = (part.text for part in split_markdown(Reply(text), 600))
     assert first.endswith("\n```") and last.endswith("```\nDone.") and middle
     assert all(part.startswith("```python\n    print") for part in (*middle, last))
+
+
+async def test_what_catching_up_finds_after_months_is_held(site, clock):  # noqa: F811
+    old = inbound(sent_at_ms=clock.now_ms() - 90 * 86_400_000)
+    await site.store.transact(cursors.accept_and_move, [old], "ch", {"at": "1"})
+    assert await site.lease() == [] and await site.states() == ["held"]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from midwatch import Reply
+from midwatch.channels.markdown import render
 from midwatch.channels.telegram import parts
-from midwatch.channels.telegram.markdown import render
 from midwatch.channels.telegram.updates import Bot, read_update
 from midwatch.core.rules import REPEAT_MARK_CHARS
 from tests.support.telegram import units

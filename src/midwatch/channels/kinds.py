@@ -7,7 +7,7 @@ from midwatch.channels.base import ChannelSettings
 from midwatch.core.errors import ConfigError, describe
 
 ENTRY_POINTS = "midwatch.channels"
-_OURS = {
+BUILT_IN = {
     "telegram": "midwatch.channels.telegram.channel:TelegramSettings",
     "slack": "midwatch.channels.slack.channel:SlackSettings",
     "discord": "midwatch.channels.discord.channel:DiscordSettings",
@@ -22,11 +22,11 @@ class _Kinds(Mapping[str, type[ChannelSettings]]):
     """Each is imported only once a config names it."""
 
     def __getitem__(self, kind: str) -> type[ChannelSettings]:
-        target = _OURS.get(kind) or _theirs()[kind]
+        target = BUILT_IN.get(kind) or _theirs()[kind]
         try:
             found = pkgutil.resolve_name(target)
         except Exception as error:
-            if kind in _OURS and isinstance(error, ModuleNotFoundError):
+            if kind in BUILT_IN and isinstance(error, ModuleNotFoundError):
                 raise ConfigError(
                     f"the {kind} channel needs the package {error.name}. "
                     f'In Midwatch\'s folder, run: pip install ".[{kind}]"'
@@ -37,13 +37,13 @@ class _Kinds(Mapping[str, type[ChannelSettings]]):
         return found
 
     def __contains__(self, kind: object) -> bool:
-        return kind in _OURS or kind in _theirs()
+        return kind in BUILT_IN or kind in _theirs()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_OURS | _theirs())
+        return iter(BUILT_IN | _theirs())
 
     def __len__(self) -> int:
-        return len(_OURS | _theirs())
+        return len(BUILT_IN | _theirs())
 
 
 def _theirs() -> dict[str, str]:

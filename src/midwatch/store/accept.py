@@ -17,7 +17,7 @@ from midwatch.store.tx import Tx
 ALBUM_QUIET_S = 1.5
 BOT_HOPS = 6
 BOT_WINDOW_S = 3_600
-_PLAUSIBLE_AGE_S = 30 * 86_400  # a platform's date beyond this is a wrong clock, not an old message
+PLAUSIBLE_AGE_S = 30 * 86_400  # a platform's date beyond this is a wrong clock, not an old message
 
 
 def accept(tx: Tx, batch: list[Inbound]) -> list[Accepted | Unavailable]:
@@ -173,7 +173,7 @@ def _fresh_at(tx: Tx, inbound: Inbound) -> int:
     sent = inbound.sent_at_ms
     if sent and inbound.origin in BACKGROUND:
         return min(sent, tx.now)
-    return sent if sent and tx.after(-_PLAUSIBLE_AGE_S) < sent < tx.now else tx.now
+    return sent if sent and tx.after(-PLAUSIBLE_AGE_S) < sent < tx.now else tx.now
 
 
 def _album_head(tx: Tx, inbound: Inbound) -> str | None:

@@ -16,7 +16,7 @@ from midwatch.core.secrets import recordable
 from midwatch.core.work import Address, Envelope, Inbound, RemoteFile, Verdict
 
 _UNANSWERED_CHARS = 200
-# The store takes a date over 30 days old for a wrong clock, and would run the message as new.
+# Without a cursor, the store takes a date over 30 days old for a wrong clock.
 _OLDEST_MS = 29 * 86_400_000
 
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from midwatch.channels.markdown import Span, render
 from midwatch.channels.slack.api import Json
 from midwatch.channels.splitting import units
-from midwatch.channels.telegram.markdown import Span, render
 
 TEXT_UNITS = 3_900  # past 4,000 Slack may cut a text into several messages, with one receipt
 

@@ -4,8 +4,8 @@ import json
 from bisect import bisect_left
 from typing import Any
 
+from midwatch.channels.markdown import Span, render
 from midwatch.channels.splitting import gap_before, is_visible, units
-from midwatch.channels.telegram.markdown import Span, render
 from midwatch.core.rules import REPEAT_MARK_CHARS
 from midwatch.core.types import Reply
 from midwatch.core.work import Part

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 from msgspec import Struct
 
+from midwatch.channels.kinds import BUILT_IN
 from midwatch.core.states import MESSAGE_MOVES, MessageState
 from midwatch.core.work import BACKGROUND, LOCAL, OURS
 from midwatch.store.journal import Entry
@@ -191,6 +192,8 @@ def _note_channel(conversation: str, progress: Progress) -> None:
     if conversation.startswith(OURS):
         return
     name, _, chat = conversation.partition(":")
-    channel = name if chat[:1] == "-" or chat[:1].isdecimal() else LOCAL
+    channel = (
+        name if chat[:1] == "-" or chat[:1].isdecimal() or (chat and name in BUILT_IN) else LOCAL
+    )
     if channel not in progress.channels and len(progress.channels) < _CHANNELS_KEPT:
         progress.channels.append(channel)

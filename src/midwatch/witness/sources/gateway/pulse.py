@@ -34,7 +34,10 @@ _PROBLEMS = {
     # OpenClaw takes up to two minutes to start.
     "agent-down": _Problem("its agent cannot take turns", "Start the agent.", 150),
     "channel-down": _Problem("a channel can receive nothing", "Check its network.", 60),
-    "channel-refused": _Problem("a platform refuses its token", "Replace the token.", 10),
+    "channel-refused": _Problem(
+        "a platform refuses it", "Check the token and its permissions.", 10
+    ),
+    "mail-bounced": _Problem("a reply by e-mail has bounced", _STATUS, 0, False),
     "channel-conflict": _Problem("another program takes its bot's messages", "Stop that one.", 30),
     "halted": _Problem("it is halted, and its messages wait", "Run `midwatch resume`.", 600),
     "crash-loop": _Problem("turns are paused after repeated crashes", "Read its log.", 0),
