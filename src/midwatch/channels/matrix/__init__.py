@@ -1,0 +1,1 @@
+"""Matrix, in unencrypted rooms, through the client-server API."""
