@@ -58,12 +58,15 @@ class Homeserver:
 
     async def open(self) -> None:
         await self._web.open()
+        # A send is a PUT, which aiohttp repeats by itself when a line is cut. If that repeat could
+        # not connect, a send that had arrived would pass for one that never left.
+        self._web.session._retry_connection = False
 
     async def close(self) -> None:
         await self._web.close()
 
-    async def call(self, method: str, path: str, **request: Any) -> Json:
-        path = f"/_matrix/client/v3{path}"
+    async def call(self, method: str, path: str, version: int = 3, **request: Any) -> Json:
+        path = f"/_matrix/client/v{version}{path}"
         return _answer(await self._web.call(method, path, headers=self._auth, **request))
 
     async def user(self) -> str:

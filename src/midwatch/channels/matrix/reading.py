@@ -4,11 +4,12 @@ import json
 import re
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import Any
 
 from msgspec.structs import replace
 
 from midwatch.channels.matrix import addresses, events
-from midwatch.channels.matrix.api import Homeserver, Json, dig, is_final, room_path, string
+from midwatch.channels.matrix.api import Homeserver, Json, dig, is_final, objects, room_path, string
 from midwatch.channels.matrix.content import NO_ENCRYPTION
 from midwatch.channels.web import CallFailed
 from midwatch.core.errors import describe
@@ -111,14 +112,16 @@ class Reader:
     async def _is_for_us(self, room: str, event: Json, quoted: Json) -> bool:
         if self._me in events.mentions(event) or quoted.get("sender") == self._me:
             return True
-        if not self._policy.allows(event["sender"]):
+        root = events.related(event, "m.thread")
+        if not (root and self._policy.allows(event["sender"])):
             return False
-        root = await self._event(room, events.related(event, "m.thread"))
-        thread = dig(root, "unsigned", "m.relations", "m.thread")
-        return (
-            root.get("sender") == self._me
-            or self._me in events.mentions(root)
-            or thread.get("current_user_participated") is True
+        # Not the root's `current_user_participated`: Synapse may go on saying no once it has.
+        path = room_path(room, "relations", root, "m.thread")
+        thread = objects(await self._look_up(path, version=1, params={"limit": 50}), "chunk")
+        return any(
+            each.get("sender") == self._me or self._me in events.mentions(each)
+            for each in (await self._event(room, root), *thread)
+            if events.at_ms(each) <= events.at_ms(event)
         )
 
     def _without_our_name(self, text: str, room: _Room) -> str:
@@ -127,9 +130,11 @@ class Reader:
         return re.sub(rf"\A(?:{re.escape(self._me)}:?|@?{name}:)\s+(?=\S)", "", text)
 
     async def _event(self, room: str, event_id: str) -> Json:
+        return await self._look_up(room_path(room, "event", event_id)) if event_id else {}
+
+    async def _look_up(self, path: str, **request: Any) -> Json:
         try:
-            path = room_path(room, "event", event_id)
-            return await self._api.call("GET", path) if event_id else {}
+            return await self._api.call("GET", path, **request)
         except CallFailed as error:
             if is_final(error) or error.status == 500:  # one bad event must not hold up the rest
                 return {}
