@@ -105,13 +105,12 @@ async def test_a_store_whose_tables_make_no_sense_is_refused(site, sql, cause):
 async def test_a_new_database_does_not_pass_for_the_one_that_was_here(postgres_server, sqlite):
     await used_and_closed(sqlite)
     sqlite.url = postgres_server.new_database()
-    with pytest.raises(StoreUnusable, match="there was a store here"):
+    with pytest.raises(ConfigError, match=r"there was a store here.*midwatch migrate"):
         await sqlite.open()
 
 
-async def test_a_second_gateway_is_refused(site, tmp_path):
-    # On PostgreSQL it may be on another machine, with a state folder of its own.
-    second = Site(tmp_path / "elsewhere" if site.url else site.folder, site.url, site.clock)
+async def test_a_second_gateway_in_one_folder_is_refused(site):
+    second = Site(site.folder, site.url, site.clock)
     with pytest.raises(StoreLocked, match="another gateway"):
         await second.open()
     assert await site.accept()

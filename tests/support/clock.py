@@ -39,6 +39,9 @@ class SimulatedClock(Clock):
     def monotonic(self):
         return self._elapsed
 
+    def agreed_ms(self, server_ms):
+        return self.now_ms()
+
     def call_later(self, delay_s, event):
         handle = asyncio.Handle(event.set, (), self._loop)
         heapq.heappush(self._timers, (self._elapsed + delay_s, next(self._order), handle, event))

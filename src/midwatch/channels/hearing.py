@@ -40,7 +40,7 @@ class Hearing:
     async def keep(self, listen: Callable[[], Coroutine[None, None, None]]) -> None:
         """Run `listen` again whenever it ends, fails or falls silent. An error's `wait_s`, if it
         has one, is the least that is waited."""
-        tries = 0
+        tries, self._heard_at, self._trouble = 0, None, None
         while True:
             self._began_at, wait_s = self._clock.monotonic(), 0.0
             try:

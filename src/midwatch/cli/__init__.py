@@ -23,6 +23,7 @@ _COMMANDS = {
     "schedules": "schedules:app",
     "memory": "memory:app",
     "journal": "journal:app",
+    "migrate": "migrate:migrate",
     "cost": "cost:cost",
     "why": "decisions:why",
     "replay": "decisions:replay",

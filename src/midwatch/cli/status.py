@@ -70,5 +70,7 @@ def _render(verdict: str, found: "Status") -> None:
     ):
         for name, line in lines:
             say(f"{what} ({name}): {line.count:,}, the longest for {spoken(line.longest_s)}")
+    for node, silent_s in overview.nodes.items():
+        say(f"Node {node}: heard {spoken(silent_s)} ago")
     for chat, reason in overview.parked.items():
         say(f"Parked: {chat} ({reason})")

@@ -24,6 +24,9 @@ class FastClock(Clock):
     def now_ms(self) -> int:
         return self._began_ms + round(1000 * (self.monotonic() - self._began))
 
+    def agreed_ms(self, server_ms: int) -> int:
+        return self.now_ms()
+
     def call_later(self, delay_s: float, event: asyncio.Event) -> asyncio.Handle:
         return super().call_later(delay_s / self._speed, event)
 

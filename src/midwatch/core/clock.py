@@ -14,6 +14,10 @@ class Clock:
     def monotonic(self) -> float:
         return time.monotonic()
 
+    def agreed_ms(self, server_ms: int) -> int:
+        """The time by which machines that share a database go: its server's."""
+        return server_ms
+
     def call_later(self, delay_s: float, event: asyncio.Event) -> asyncio.Handle:
         """Set `event` after `delay_s`, unless the handle is cancelled first."""
         return asyncio.get_running_loop().call_later(delay_s, event.set)

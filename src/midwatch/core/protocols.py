@@ -111,7 +111,10 @@ class Channel:
         """Raise ConfigError if it can never work. The platform's being down is no reason to."""
 
     async def receive(self, inbox: Inbox) -> None:
-        """Take in messages until cancelled, surviving any outage of the platform."""
+        """Take in messages until cancelled, surviving any outage of the platform.
+
+        Of several nodes, one at a time runs this, and may later run it again. Any of them sends.
+        """
 
     async def hook(
         self, headers: Mapping[str, str], body: bytes, inbox: Inbox

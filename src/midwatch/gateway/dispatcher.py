@@ -24,6 +24,7 @@ _WAKING = _ENDING | {
     "clock.gap",
     "store.recovered",
     "gateway.resumed",
+    "node.rejoined",
 }
 
 
@@ -160,6 +161,8 @@ class Dispatcher:
             self._wake.set()
             self._unsure |= any(entry.event == "store.recovered" for entry in entries)
             self._end({e.message for e in entries if e.event in _ENDING})
+            if any(entry.event in ("node.rejoined", "store.recovered") for entry in entries):
+                self._end({r.job.id for f, r in self._running.items() if not self._store.holds(f)})
 
     def _end(self, cancelled: set[str | None]) -> None:
         if cancelled:

@@ -66,7 +66,7 @@ class Health:
         self._lags = deque([0.0], maxlen=_LAG_REMEMBERED_PROBES)
         self._last_failure_at = clock.monotonic()
         self._failures = 0
-        store.feed.listen(self._notice)
+        store.feed.listen(self._notice, own_only=True)
 
     async def measure_lag(self) -> None:
         while True:

@@ -1,7 +1,6 @@
 """One channel's way into the store."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
 
 from msgspec.structs import replace
 
@@ -22,20 +21,24 @@ _QUOTED_CHARS = 4_096
 class ChannelInbox:
     """The `Inbox` of core/protocols.py."""
 
-    def __init__(self, channel: str, intake: Intake, stored: dict[str, str]) -> None:
-        self.began_ms = int(stored[BEGAN])
-        self.cursors = {name: at for name, at in stored.items() if not name.startswith(OURS)}
+    began_ms: int
+    cursors: dict[str, str]
+
+    def __init__(self, channel: str, intake: Intake) -> None:
         self._channel = channel
         self._intake = intake
 
-    @classmethod
-    async def open(cls, channel: str, intake: Intake, store: Store) -> Self:
-        def load(tx: Tx) -> dict[str, str]:
-            if BEGAN not in cursors.of(tx, channel):
-                cursors.move(tx, channel, {BEGAN: str(tx.now)})
-            return cursors.of(tx, channel)
+    async def reload(self, store: Store) -> None:
+        """At the start, and on taking the channel over from another node."""
 
-        return cls(channel, intake, await store.transact(load))
+        def load(tx: Tx) -> dict[str, str]:
+            if BEGAN not in cursors.of(tx, self._channel):
+                cursors.move(tx, self._channel, {BEGAN: str(tx.now)})
+            return cursors.of(tx, self._channel)
+
+        stored = await store.transact(load)
+        self.began_ms = int(stored[BEGAN])
+        self.cursors = {name: at for name, at in stored.items() if not name.startswith(OURS)}
 
     async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
         return await self._intake.accept(batch)

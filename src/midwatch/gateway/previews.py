@@ -56,9 +56,10 @@ class Previews:
 
     async def clear_leftovers(self, channels: Mapping[str, Channel]) -> None:
         """Of turns that a crash cut off."""
+        live = await self._store.transact(lambda tx: tx.held_by_others(tx.node))
         for name, channel in channels.items():
             for key, value in (await self._store.transact(cursors.of, name)).items():
-                if key.startswith(_CURSOR):
+                if key.startswith(_CURSOR) and key.removeprefix(_CURSOR) not in live:
                     address, handle = msgspec.json.decode(value, type=tuple[Address, str])
                     self._start(self._retract(channel, address, handle, key))
 

@@ -46,7 +46,8 @@ class Books:
         """Without waiting for the store, if that is safe, and the store is keeping up."""
         if len(self._writes) >= _MOST_AHEAD:
             return False
-        is_sound = not self._store.failure and self._store.busy_s < 1
+        # What is left under a cap is known only where no other node can be spending it.
+        is_sound = not (self._store.failure or self._store.node) and self._store.busy_s < 1
         if caps and not (is_sound and self._headroom.admits(call.charge, caps)):
             return False
         if not self._slate.write(call.opening, call.conversation):

@@ -28,6 +28,9 @@ class Ledger(Protocol):
 
     async def settle(self, send: Send, result: SendResult) -> None: ...
 
+    def holds(self, send: Send) -> bool:
+        """False if another process may have taken it over, as after a freeze."""
+
 
 class Outbox:
     """The only layer that retries a send. Every wait is in the ledger, and outlasts a restart."""
@@ -78,6 +81,8 @@ class Outbox:
         found = "safe" if send.doubt_since_ms is None else await sender.resolve(send)
         if isinstance(found, Delivered):
             return found
+        if not self._ledger.holds(send):
+            return Undelivered("refused", "its lease lapsed before it could be sent")
         if found == "safe":
             return await sender.send(send, None)
         if sender.on_unknown == "hold" and not send.insist:

@@ -22,5 +22,8 @@ class Replies:
     async def lease(self, free: Mapping[str, int]) -> SendLease:
         return await self._store.persist(self._store.lease_sends, free)
 
+    def holds(self, send: Send) -> bool:
+        return self._store.holds(send.fence)
+
     async def settle(self, send: Send, result: SendResult) -> None:
         await self._store.persist(self._store.settle_sends, [(send, result)])

@@ -20,6 +20,8 @@ _LEVELS = {
     "send.dead": logging.WARNING,
     "send.unknown": logging.WARNING,
     "chat.parked": logging.WARNING,
+    "node.lost": logging.ERROR,
+    "node.rejoined": logging.WARNING,
     "clock.gap": logging.WARNING,
     "call.failed": logging.WARNING,
     "call.interrupted": logging.WARNING,

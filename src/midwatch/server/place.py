@@ -79,8 +79,8 @@ class Place(Home, frozen=True, kw_only=True):
     database: Annotated[Secret, _database] | None = None
     agent_token: Token | None = None
 
-    def store(self) -> Database:
-        return database_for(self.state, self.database)
+    def store(self, *, alone: bool = False) -> Database:
+        return database_for(self.state, self.database, alone=alone)
 
     def read(self) -> AbstractAsyncContextManager[Reader]:
         return Reader.open(self.store(), self.state, Clock())

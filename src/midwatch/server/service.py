@@ -18,6 +18,7 @@ from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
 from midwatch.gateway.inbox import ChannelInbox
 from midwatch.gateway.intake import Intake
+from midwatch.gateway.listening import Listening
 from midwatch.gateway.previews import Previews
 from midwatch.gateway.routing import Routes
 from midwatch.gateway.scheduler import Scheduler
@@ -37,7 +38,9 @@ from midwatch.server.lifetime import ungrouped
 from midwatch.server.listeners import Listeners
 from midwatch.server.parts import Parts
 from midwatch.store.background import schedules
+from midwatch.store.database import Database
 from midwatch.store.meter import budgets
+from midwatch.store.peers import Peers
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
@@ -48,6 +51,7 @@ _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to 
 
 class Service:
     parts: Parts
+    _database: Database
     _previews: Previews
     _senders: dict[str, Sender]
 
@@ -59,6 +63,7 @@ class Service:
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
         self._hurried = False
+        self._listening: list[Listening] = []
 
     def stop(self) -> None:
         """Begin to drain. Asked a second time, stop waiting for turns."""
@@ -87,8 +92,10 @@ class Service:
     async def _assemble(self, stack: AsyncExitStack) -> tuple[Dispatcher, Outbox]:
         config, process, rules = self._config, self._config.process, self._config.rules
         back_up = partial(before_migration, process, process.backup)
+        # A relay's hand-overs to its one agent are not in the store.
+        self._database = process.store(alone=isinstance(config.agent, RelaySettings))
         store = await stack.enter_async_context(
-            Store.open(process.store(), process.state, rules, self._clock, back_up)
+            Store.open(self._database, process.state, rules, self._clock, back_up)
         )
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
@@ -101,12 +108,10 @@ class Service:
         showing = {name: c for name, c in routes.channels.items() if config.channels[name].preview}
         self._previews = Previews(showing, store, self._clock)
         stack.push_async_callback(self._previews.close)
-        await self._previews.clear_leftovers(routes.channels)
         runner = TurnRunner(store, staff, routes, self._previews, rules, self._clock)
         dispatcher = Dispatcher(store, runner, rules, self._clock)
         outbox = Outbox(relay or Replies(store), self._senders, rules.notices.repeat, self._clock)
         sources = [self._problems, dispatcher.problems]
-        sources += [channel.problems for channel in routes.channels.values()]
         health = Health(store, dispatcher.progress, sources, rules, self._clock)
         if relay:
             sources.append(relay.problems)
@@ -117,11 +122,15 @@ class Service:
         self.parts.relay, self.parts.metered = relay, metered
         if gate := self._gate(store, routes):
             self.parts.gate, intake.intercept = gate, gate.chats.recognise
-        store.feed.listen(self.parts.events)
-        dispatcher.pause_after(await store.start())
+        store.feed.listen(self.parts.events, own_only=True)
+        dispatcher.pause_after(await store.start(list(routes.channels)))
+        await self._previews.clear_leftovers(routes.channels)
         await store.transact(budgets.declare, config.meter.all_caps(config.models))
-        for name in routes.channels:
-            self.parts.inboxes[name] = await ChannelInbox.open(name, intake, store)
+        for name, channel in routes.channels.items():
+            self.parts.inboxes[name] = inbox = ChannelInbox(name, intake)
+            await inbox.reload(store)
+            self._listening.append(Listening(name, channel, inbox, store, self._clock))
+            sources.append(self._listening[-1].problems)
         jobs = background.plans(config.schedules, routes, takes_turns=takes_turns)
         await store.transact(schedules.declare, jobs, chores.plans())
         await stack.enter_async_context(listeners.serve(self.parts))
@@ -178,7 +187,7 @@ class Service:
 
     async def _run(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
         parts, process, clock = self.parts, self._config.process, self._clock
-        channels = parts.routes.channels
+        peers = Peers(parts.store, self._database, clock) if parts.store.node else None
         async with asyncio.TaskGroup() as tasks:
             turns, sends = tasks.create_task(dispatcher.run()), tasks.create_task(outbox.run())
             helpers = [
@@ -187,8 +196,8 @@ class Service:
                 tasks.create_task(ticks.keep_house(parts.store, self._senders, clock)),
                 tasks.create_task(Scheduler(parts.store, clock).run()),
             ]
-            for name, channel in channels.items():
-                helpers.append(tasks.create_task(channel.receive(parts.inboxes[name])))
+            helpers += [tasks.create_task(each.run()) for each in self._listening]
+            attending = tasks.create_task(peers.run()) if peers else None
             if parts.relay:
                 helpers.append(tasks.create_task(parts.relay.run()))
             self._started.set()
@@ -212,6 +221,8 @@ class Service:
             await self._let_finish(tasks.create_task(self._previews.drain()), _LAST_SENDS_S)
             if parts.relay:
                 parts.relay.close()
+            if attending:
+                attending.cancel()
         await parts.store.stop()
 
     async def _let_finish(self, task: asyncio.Task[None], at_most_s: float) -> None:

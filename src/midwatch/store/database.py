@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from threading import Event
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -26,12 +27,17 @@ class Condition(Struct, frozen=True):
 
 
 class Connection(Protocol):
+    server_ms: int | None  # as the latest write transaction began; None where there is no server
+
     def transaction(self) -> AbstractContextManager[None]:
         """Commit on leaving, or raise StoreRefused, CommitUnknown or StoreUnusable."""
 
     def run(self, query: str, /, **params: object) -> list[Row]: ...
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None: ...
+
+    def announce(self) -> None:
+        """On commit, tell whoever listens."""
 
     def run_schema(self, sql: str, /) -> None: ...
 
@@ -65,8 +71,12 @@ class Database(Protocol):
     def set_halt(self, conversation: str, halt: Halt | None) -> Halts:
         """Needs no lock. Gives those that then stand."""
 
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        """Until `stop`, call `wake` when another writer announces something. It blocks."""
 
-def database_for(folder: Path, url: str | None) -> Database:
+
+def database_for(folder: Path, url: str | None, *, alone: bool = False) -> Database:
+    """`alone`: no other gateway may write to it meanwhile, as on SQLite none ever may."""
     if url is None:
         from midwatch.store.sqlite import Sqlite
 
@@ -78,7 +88,7 @@ def database_for(folder: Path, url: str | None) -> Database:
             f"`database` needs the PostgreSQL driver ({error}). "
             'Install Midwatch with its extra: pip install ".[postgres]"'
         ) from None
-    return Postgres(url)
+    return Postgres(url, alone=alone)
 
 
 def quoted(name: str) -> str:

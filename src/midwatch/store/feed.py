@@ -12,10 +12,16 @@ class Feed:
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[Sequence[Entry]], None]] = []
+        self._for_all: list[Callable[[Sequence[Entry]], None]] = []
         self._watchers: dict[tuple[str, str], set[asyncio.Event]] = {}
 
-    def listen(self, listener: Callable[[Sequence[Entry]], None]) -> None:
+    def listen(
+        self, listener: Callable[[Sequence[Entry]], None], *, own_only: bool = False
+    ) -> None:
+        """Other nodes' entries come later. Rarely, one of our own comes again with them."""
         self._listeners.append(listener)
+        if not own_only:
+            self._for_all.append(listener)
 
     @contextmanager
     def watch(self, kind: str, name: str) -> Iterator[asyncio.Event]:
@@ -36,6 +42,13 @@ class Feed:
         if self._watchers:
             self._wake(("conversation", name) for name in conversations)
             self._wake(("message", e.message) for e in entries if e.event in _AT_REST and e.message)
+
+    def pass_on(self, entries: Sequence[Entry]) -> None:
+        """Another node's. They do not say which conversations they changed."""
+        for listener in self._for_all:
+            listener(entries)
+        self._wake([key for key in self._watchers if key[0] == "conversation"])
+        self._wake(("message", e.message) for e in entries if e.event in _AT_REST and e.message)
 
     def wake_all(self) -> None:
         self._wake(self._watchers)

@@ -30,8 +30,8 @@ class GapWatch:
         self._seen_ms = 0
         self._last_try: tuple[int, int] | None = None  # the journal's head before it; its offset
 
-    def read_clock(self) -> int:
-        now = self._clock.now_ms()
+    def read_clock(self, server_ms: int | None) -> int:
+        now = self._clock.now_ms() if server_ms is None else self._clock.agreed_ms(server_ms)
         self._seen_ms = now - round(self._clock.monotonic() * 1000)
         return now
 
@@ -44,7 +44,7 @@ class GapWatch:
             length_ms = min(tx.now - tx.chain.head_at, 0)
         else:
             length_ms = self._seen_ms - self._offset_ms
-        if abs(length_ms) < _SMALLEST_GAP_MS:
+        if abs(length_ms) < _SMALLEST_GAP_MS or _is_ours_alone(tx, length_ms):
             return
         tx.record("clock.gap", length_ms=length_ms)
         tx.run("record_gap", now=tx.now, length_ms=length_ms)
@@ -55,3 +55,9 @@ class GapWatch:
 
     def committed(self) -> None:
         self._offset_ms = self._seen_ms
+
+
+def _is_ours_alone(tx: Tx, length_ms: int) -> bool:
+    """Another node lived through that time, or has seen the same step and moved the waits."""
+    beats = [beat_at for _, beat_at, _ in tx.run("nodes")]
+    return bool(beats) and (tx.now - max(beats)) / length_ms < 0.5

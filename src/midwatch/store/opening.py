@@ -12,6 +12,7 @@ from midwatch.core.files import write_private
 from midwatch.core.logs import log
 from midwatch.store import audit, journal, migrations
 from midwatch.store.database import Connection, Database
+from midwatch.store.nodes import LEASE_MS, last_in
 from midwatch.store.sqlite import Sqlite
 
 MARKER = "store.json"
@@ -49,12 +50,12 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
         with closing(database.connect(write=False)) as db, db.transaction():
             if damage := db.check_pages():
                 raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
-            stored_format = _check_format(db, database)
+            _check_format(db, database)
             marker = _check_identity(db, database, known)
         db = database.connect(write=True)
         try:
             with db.transaction():
-                migrations.migrate(db, stored_format)
+                migrations.migrate(db, _format_to_leave(db, database, folder))
                 if faults := audit.invariants(db) + audit.tail(db, TAIL_ENTRIES):
                     raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
         except BaseException:
@@ -89,6 +90,11 @@ def is_outdated(database: Database, folder: Path) -> bool:
 def _exists(database: Database, known: Marker | None) -> bool:
     if database.exists():
         return True
+    if known and not known.elsewhere and not isinstance(database, Sqlite):
+        raise ConfigError(
+            f"{database.name} is empty, but there was a store here, in SQLite. "
+            "Move that over with `midwatch migrate`."
+        )
     if known:
         raise StoreUnusable(f"{database.name} is missing or empty, but there was a store here")
     return False
@@ -101,6 +107,16 @@ def _check_format(db: Connection, database: Database) -> int:
             f"{database.name} is in format {found}, from a newer Midwatch; this one reads up to "
             f"format {known}. Upgrade Midwatch."
         )
+    return found
+
+
+def _format_to_leave(db: Connection, database: Database, folder: Path) -> int:
+    """Read again under the lock, since another node may have migrated it meanwhile."""
+    found = _check_format(db, database)
+    if found < len(migrations.steps()) and db.server_ms and "nodes" in db.tables():
+        recent = db.server_ms - LEASE_MS
+        if alive := {node for node, at, _ in db.run("nodes") if at > recent} - {last_in(folder)}:
+            raise StoreLocked(f"{database.name} must be migrated. First stop {', '.join(alive)}")
     return found
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
+from threading import Event
 from typing import Any
 
 import psycopg
@@ -23,7 +24,23 @@ from midwatch.core.secrets import Secret, redact
 from midwatch.store.database import Condition, Connection, Row, queries, quoted, scanning
 from midwatch.store.halts import Halt, Halts
 
-_GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")
+_GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")  # for a session: shared, unless it must be alone
+_WRITE_LOCK = 0x6D77  # for a transaction; in the space of two-part keys
+_LOCK_TRIES = 4
+_BEGIN_WRITING = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SELECT pg_advisory_xact_lock({_WRITE_LOCK}, 0);
+    SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint
+"""
+# A node that is frozen or cut off in the midst of a transaction must not hold up the others. The
+# server's own timeout for that does not run between the statements of a pipeline.
+_EVICT = f"""
+    SELECT pg_terminate_backend(a.pid) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    WHERE l.locktype = 'advisory' AND l.granted
+      AND (l.classid, l.objid, l.objsubid) = ({_WRITE_LOCK}, 0, 2)
+      AND l.database = a.datid AND a.datname = current_database() AND a.wait_event_type = 'Client'
+      AND a.state_change < clock_timestamp() - interval '4 seconds'
+"""
 # Without these, either end of a cut connection would wait for hours.
 _DEFAULTS = {
     "application_name": "midwatch",
@@ -60,11 +77,18 @@ _DAMAGE = (
     errors.UndefinedColumn,
     errors.UndefinedTable,
 )
-_PASSING = (psycopg.OperationalError, errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction)
+_PASSING = (
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    errors.InsufficientPrivilege,
+    errors.ReadOnlySqlTransaction,
+)
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, alone: bool = False) -> None:
+        self.alone = alone
+        self.writer_pid = 0  # on the server
         try:
             self._params: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(url)}
         except psycopg.ProgrammingError:  # its message would quote the password
@@ -83,6 +107,8 @@ class Postgres:
 
     def create(self, initialise: Callable[[Connection], None]) -> None:
         with closing(self.connect(write=True)) as db, db.transaction():
+            if self.exists():  # another node has just made it
+                return
             db.run_schema(
                 "DO $$ BEGIN IF to_regnamespace('midwatch') IS NULL "
                 "THEN CREATE SCHEMA midwatch; END IF; END $$"
@@ -97,6 +123,18 @@ class Postgres:
             values = asdict(halt) if halt else {"conversation": conversation}
             db.execute(_compiled("set_halt" if halt else "lift_halt"), values)
             return {row[0]: Halt(*row) for row in db.execute(_compiled("halts"))}
+
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        while not stop.is_set():
+            try:
+                with self.open() as db:
+                    db.execute("LISTEN midwatch")
+                    while not stop.is_set():
+                        for notice in db.notifies(timeout=1):
+                            if notice.pid != self.writer_pid:
+                                wake()
+            except psycopg.Error:  # the writer reports an outage; the journal is polled meanwhile
+                stop.wait(1)
 
     def open(self) -> psycopg.Connection[Row]:
         db = psycopg.connect(autocommit=True, **self._params)
@@ -124,17 +162,24 @@ class PostgresConnection:
     def __init__(self, database: Postgres, *, write: bool) -> None:
         self._database = database
         self._write = write
+        self.server_ms: int | None = None
+        self._announcing = False
         with database.translated():
             self._db = self._open(taken=StoreLocked)
 
     def _open(self, taken: type[Exception]) -> psycopg.Connection[Row]:
         db = self._database.open()
         if self._write:
+            self._database.writer_pid = db.info.backend_pid
+            kind = "" if self._database.alone else "_shared"
             try:
-                db.execute("SELECT pg_advisory_lock(%s)", (_GATEWAY_LOCK,))
+                db.execute(f"SELECT pg_advisory_lock{kind}({_GATEWAY_LOCK})".encode())
             except errors.LockNotAvailable:
                 db.close()
-                raise taken(f"another gateway is using {self._database.name}") from None
+                raise taken(
+                    f"another gateway is using {self._database.name}, and one of the two must be "
+                    "alone there: it is a relay, a migration, or an older Midwatch"
+                ) from None
         return db
 
     @contextmanager
@@ -150,18 +195,40 @@ class PostgresConnection:
                     self._db.execute("ROLLBACK")
 
     def _begin(self) -> None:
-        begin = "BEGIN" if self._write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         try:
-            self._db.execute(begin)
+            self._take_turn()
         except psycopg.OperationalError:
             self._db.close()
             # The lock may still be held by our own lost connection, so this is worth retrying.
             self._db = self._open(taken=StoreRefused)
-            self._db.execute(begin)
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        self._announcing = False
+        if not self._write:
+            self._db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            return
+        for _ in range(_LOCK_TRIES):
+            try:
+                cursor = self._db.execute(_BEGIN_WRITING.encode(), prepare=False)
+            except errors.LockNotAvailable:
+                self._db.execute("ROLLBACK")
+                self._db.execute(_EVICT.encode())
+                continue
+            cursor.nextset()
+            cursor.nextset()
+            ((self.server_ms,),) = cursor.fetchall()
+            return
+        raise StoreRefused(f"{self._database.name} is held up by another gateway's transaction")
+
+    def announce(self) -> None:
+        self._announcing = True
 
     def _commit(self) -> None:
         try:
-            self._db.execute("COMMIT")
+            self._db.execute(
+                "NOTIFY midwatch; COMMIT" if self._announcing else "COMMIT", prepare=False
+            )
         except psycopg.OperationalError as error:
             failure = CommitUnknown if self._write else StoreRefused
             raise failure(
@@ -174,6 +241,13 @@ class PostgresConnection:
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
         self._db.cursor().executemany(_compiled(query), params)
+
+    def replace_rows(self, table: str, columns: Iterable[str], rows: Iterable[Row]) -> None:
+        self._db.execute(f"DELETE FROM {quoted(table)}".encode())
+        sql = f"COPY {quoted(table)} ({', '.join(map(quoted, columns))}) FROM STDIN"
+        with self._db.cursor().copy(sql.encode()) as copy:
+            for row in rows:
+                copy.write_row(row)
 
     def run_schema(self, sql: str, /) -> None:
         sql = re.sub(r"\) STRICT(, WITHOUT ROWID)?;", ");", sql)

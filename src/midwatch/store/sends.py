@@ -1,6 +1,6 @@
 """Leasing outbound parts, and recording what came of each try."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 
 from msgspec import Struct
 
@@ -45,6 +45,7 @@ def _start(tx: Tx, columns: Row) -> Send | None:
     row.tries += 1
     rows.move_send(tx, row, "sending")
     assert row.fence is not None
+    tx.hold(row.fence)
     attachment = None if file is None else Attachment(*tx.run("file_by_id", id=file)[0])
     return Send(
         seq=row.seq,
@@ -73,10 +74,11 @@ def settle(tx: Tx, batch: list[tuple[Send, SendResult]]) -> list[bool]:
     return owned
 
 
-def take_back(tx: Tx, after_fence: int, result: Undelivered) -> None:
+def take_back(tx: Tx, after_fence: int, result: Undelivered, spared: Container[str]) -> None:
     """Settle leases that nobody is working on."""
     for row in rows.sends(tx, "sends_in_flight", after_fence=after_fence):
-        _undelivered(tx, row, result)
+        if str(row.fence) not in spared:
+            _undelivered(tx, row, result)
 
 
 def tend(tx: Tx, channels: Collection[str]) -> None:

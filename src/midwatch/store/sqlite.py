@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import apsw
@@ -81,8 +82,13 @@ class Sqlite:
         halts.set_marker(self.path.parent, conversation, halt)
         return halts.read_markers(self.path.parent)
 
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        """There is no other writer."""
+
 
 class SqliteConnection:
+    server_ms: int | None = None
+
     def __init__(self, path: Path, *, write: bool) -> None:
         self._path = path
         self._write = write
@@ -170,6 +176,9 @@ class SqliteConnection:
         sql, names, _ = _compiled(query)
         values: Any = map(itemgetter(*names), params)
         self._db.executemany(sql, values)
+
+    def announce(self) -> None:
+        """Nobody listens."""
 
     def run_schema(self, sql: str, /) -> None:
         self._db.execute(sql).fetchall()

@@ -13,7 +13,7 @@ from collections.abc import (
 )
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from midwatch.core.clock import Clock, outage_backoff_s
 from midwatch.core.errors import CommitUnknown, StoreRefused, StoreUnusable, Unavailable, describe
@@ -40,7 +40,7 @@ from midwatch.store.gaps import GapWatch
 from midwatch.store.gate import approvals, effects
 from midwatch.store.halts import Halts
 from midwatch.store.lock import FolderLock
-from midwatch.store.meter import calls
+from midwatch.store.nodes import Node, cut_off
 from midwatch.store.reader import Reader
 from midwatch.store.relay import updates
 from midwatch.store.relay.ledger import RelayLedger
@@ -65,13 +65,14 @@ class Store:
     def __init__(self, folder: Path, rules: Rules, clock: Clock) -> None:
         self.feed = Feed()
         self.condition = Condition()
+        self.node: Node | None = None  # where the store can be shared, once it has started
         self.halts: Halts = {}  # as of the last `tend`
         self.failure: Unavailable | None = None  # of the latest write, until one succeeds
         self._folder = folder
         self._rules = rules
         self._clock = clock
         self._gaps = GapWatch(clock)
-        self._journal_seq = 0
+        self.journal_seq = 0
         self._confirmed: int | None = None  # the sequence counter at the last certain commit
         self._writer = Batcher("midwatch-write", self._transaction, self._done, clock)
 
@@ -96,7 +97,7 @@ class Store:
                 lambda: opening.open_for_writing(database, folder)
             )
             stack.push_async_callback(store._writer.close, store._close)
-            store.id, store._journal_seq = marker.id, marker.journal_seq
+            store.id, store.journal_seq = marker.id, marker.journal_seq
             store._elsewhere = marker.elsewhere
             await store._writer.between(store._save_marker)
             store.read = await stack.enter_async_context(Reader.open(database, folder, clock))
@@ -108,11 +109,15 @@ class Store:
     def _transaction(self) -> Iterator[Tx]:
         if isinstance(self.failure, StoreUnusable):
             raise self.failure
+        began = self._clock.monotonic(), self._clock.now_ms()
         with self._db.transaction():
-            tx = Tx(self._db, self._gaps.read_clock(), self._rules)
-            if tx.chain.head_seq < self._journal_seq:
+            tx = Tx(self._db, self._gaps.read_clock(self._db.server_ms), self._rules)
+            tx.began = began
+            if tx.chain.head_seq < self.journal_seq:
                 raise StoreUnusable("the store has lost records while the gateway was running")
             self._gaps.apply(tx)
+            if self.node:
+                self.node.attend(tx)
             if self._confirmed is None:
                 self._confirmed = tx.counters["sequence"]
             if self.failure:
@@ -120,8 +125,10 @@ class Store:
             yield tx
             tx.finish()
         self._gaps.committed()
+        if self.node:
+            self.node.committed()
         self._confirmed = tx.counters["sequence"]
-        self._journal_seq = tx.chain.head_seq + len(tx.entries)
+        self.journal_seq = tx.chain.head_seq + len(tx.entries)
 
     @property
     def busy_s(self) -> float:
@@ -146,7 +153,7 @@ class Store:
             self.feed.publish(outcome.entries, outcome.conversations)
 
     def _save_marker(self) -> None:
-        marker = opening.Marker(self.id, self._journal_seq, self._elsewhere)
+        marker = opening.Marker(self.id, self.journal_seq, self._elsewhere)
         if marker != self._saved:
             try:
                 opening.save_marker(self._folder, marker)
@@ -173,12 +180,16 @@ class Store:
                 tries += 1
                 await self._clock.sleep(outage_backoff_s(tries, 0) / 4)
 
-    async def start(self) -> int:
+    async def start(self, channels: Collection[str] = ()) -> int:
         """Take over from the last process. Returns how many in a row died in the midst of turns."""
+        if self._elsewhere:
+            self.node = await asyncio.to_thread(Node, self._folder, channels, self._clock)
 
         def take_over(tx: Tx) -> int:
-            tx.record("gateway.started")
-            if not _cut_off(tx, "crashed", "the gateway died"):
+            is_added = self.node and self.node.join(tx)
+            who = {"node": self.node.id} if self.node else {}
+            tx.record("node.joined" if is_added else "gateway.started", **who)
+            if not cut_off(tx, "crashed", "the gateway died", tx.node):
                 return 0
             tx.counters["crashes"] += 1
             return tx.counters["crashes"]
@@ -187,10 +198,17 @@ class Store:
 
     async def stop(self) -> None:
         def hand_back(tx: Tx) -> None:
-            _cut_off(tx, "timeout", "the gateway was stopped")
-            tx.record("gateway.stopped")
+            cut_off(tx, "timeout", "the gateway was stopped", tx.node)
+            if self.node:
+                self.node.leave(tx)
+            who = {"node": self.node.id} if self.node else {}
+            tx.record("node.left" if tx.run("nodes") else "gateway.stopped", **who)
 
         await self._writer.call(hand_back)
+
+    def holds(self, fence: int) -> bool:
+        """Whether no other node can have taken this lease over."""
+        return self.node is None or self.node.holds(fence)
 
     def _need_room(self) -> None:
         if self.wal_is_full:
@@ -265,13 +283,6 @@ class Store:
             raise
 
 
-def _cut_off(tx: Tx, kind: Literal["crashed", "timeout"], cause: str) -> int:
-    """The attempt counts even after an orderly stop: the turn may be what asked for it."""
-    calls.interrupt(tx, cause)
-    sends.take_back(tx, 0, Undelivered("unknown", f"{cause} during this send"))
-    return turns.take_back(tx, 0, Unfinished(kind, f"{cause} during this turn"))
-
-
 def _recover(tx: Tx, failure: Unavailable, confirmed: int) -> None:
     """A commit that was reported as failed may have granted leases of which nobody heard.
 
@@ -279,5 +290,6 @@ def _recover(tx: Tx, failure: Unavailable, confirmed: int) -> None:
     """
     tx.record("store.recovered", None, str(failure))
     reason = "the store failed before it could begin"
-    turns.take_back(tx, confirmed, Unfinished("deferred", reason))
-    sends.take_back(tx, confirmed, Undelivered("refused", reason))
+    spared = tx.held_by_others(tx.node)
+    turns.take_back(tx, confirmed, Unfinished("deferred", reason), spared)
+    sends.take_back(tx, confirmed, Undelivered("refused", reason), spared)

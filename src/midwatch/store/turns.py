@@ -1,7 +1,7 @@
 """Leasing messages to the agent, and recording what came of each turn."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -100,6 +100,7 @@ def _start(tx: Tx, columns: Row) -> Job | None:
         text = "\n\n".join(filter(None, captions))
     row.attempts, row.head_at = row.attempts + 1, row.head_at or tx.now
     rows.move(tx, row, "running", attempt=row.attempts)
+    tx.hold(row.fence)
     return Job(
         id=row.id,
         fence=row.revision,
@@ -215,9 +216,10 @@ def _give_back(tx: Tx, row: MessageRow, result: Unfinished) -> None:
         rows.move(tx, row, "queued", result.error, due_at=tx.after(backoff_s), counted=True)
 
 
-def take_back(tx: Tx, after_fence: int, result: Unfinished) -> int:
+def take_back(tx: Tx, after_fence: int, result: Unfinished, spared: Container[str]) -> int:
     """Settle leases that nobody is working on. Returns how many there were."""
-    running = rows.messages(tx, "rows_running", after_fence=after_fence)
+    found = rows.messages(tx, "rows_running", after_fence=after_fence)
+    running = [row for row in found if str(row.fence) not in spared]
     for row in running:
         _give_back(tx, row, result)
     return len(running)

@@ -25,6 +25,7 @@ _DEFERRABLE = (
     "promote_send",
     "append_history",
     "trim_history",
+    "insert_lease",
     "append_entry",
     "set_head",
     "set_counter",
@@ -39,6 +40,8 @@ class Tx:
         self.db = db
         self.now = now
         self.rules = rules
+        self.node = ""  # the one that is writing, where several share the store
+        self.began = (0.0, 0)  # by its monotonic and wall clocks, before it asked to begin
         self._deferred: dict[str, list[Mapping[str, object]]] = {}
         self._before = dict(db.run("counters"))
         self.counters: Counter[str] = Counter(self._before)
@@ -67,6 +70,14 @@ class Tx:
         for query in sorted(self._deferred, key=_DEFERRABLE.index):
             self.db.run_many(query, self._deferred.pop(query))
 
+    def hold(self, token: object) -> None:
+        """Note whose lease it is."""
+        if self.node:
+            self.defer("insert_lease", {"token": str(token), "node": self.node})
+
+    def held_by_others(self, node: str) -> frozenset[str]:
+        return frozenset(token for (token,) in self.run("leases_of_others", node=node))
+
     def next_number(self) -> int:
         self.counters["sequence"] += 1
         return self.counters["sequence"]
@@ -90,6 +101,7 @@ class Tx:
     def finish(self) -> None:
         if self.entries:
             self._deferred["append_entry"] = list(map(asdict, self.entries))
+            self.db.announce()
             self.defer("set_head", asdict(self.entries[-1]))
         for name, value in self.counters.items():
             if value != self._before.get(name, 0):

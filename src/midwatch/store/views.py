@@ -62,6 +62,7 @@ class Overview(Struct, frozen=True):
     unknown_effects: int = 0
     pending_approvals: int = 0
     troubles: list[Problem] = []  # of schedules
+    nodes: dict[str, float] = {}  # on PostgreSQL: each gateway, and the seconds since its last beat
 
 
 def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
@@ -213,4 +214,5 @@ def overview(db: Connection, now: int, halted: Sequence[str] = ()) -> Overview:
         unknown_effects=unknown_effects,
         pending_approvals=pending_approvals,
         troubles=troubles(db),
+        nodes={node: max(now - beat_at, 0) / 1000 for node, beat_at, _ in db.run("nodes")},
     )

@@ -51,7 +51,8 @@ class Receiver:
         self._conflicts: tuple[float, float] | None = None  # the first and latest of a run of them
 
     async def run(self, accept: Accept) -> None:
-        tries = 0
+        tries, self._offset, self._trouble = 0, None, None  # another node may have had it meanwhile
+        self._heard_at = self._clock.monotonic()
         while True:
             try:
                 await self._identify()

@@ -1,6 +1,6 @@
 """A model call's two writes: its reservation before it is made, and its outcome."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -115,6 +115,7 @@ def _earlier(
 
 def _insert(tx: Tx, call: Opening, conversation: str) -> None:
     tx.run("open_model_call", conversation=conversation, **asdict(call))
+    tx.hold(call.id)
     tx.record("call.open", call=call.id, upstream=call.upstream, model=call.model)
 
 
@@ -163,9 +164,9 @@ def recover(tx: Tx, call: Opening, conversation: str) -> None:
         _insert(tx, call, conversation)
 
 
-def interrupt(tx: Tx, cause: str) -> None:
+def interrupt(tx: Tx, cause: str, spared: Container[str]) -> None:
     """The provider may have billed them in full, so their reservations stand."""
-    for charge in [Charge(*row) for row in tx.run("open_model_calls")]:
+    for charge in [Charge(*row) for row in tx.run("open_model_calls") if row[0] not in spared]:
         ending = Ending(
             outcome="interrupted",
             error=f"{cause} during the call",

@@ -160,6 +160,9 @@ class Pager:
             replace(page, body=f"{page.body}\n\n{mark}") if mark else page
         )
 
+    def holds(self, send: Send) -> bool:
+        return True
+
     async def settle(self, send: Send, result: SendResult) -> None:
         attempt, now = self._flying.pop(send.key), self._clock.now_ms()
         said = {"to": attempt.recipient, "route": attempt.route.shown, "title": attempt.page.title}

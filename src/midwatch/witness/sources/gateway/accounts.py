@@ -172,7 +172,7 @@ def _send(account: Account, state: str, entry: Entry, detail: _Detail) -> None:
 
 
 def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
-    if entry.event == "gateway.started" and not progress.stopped:
+    if entry.event == "node.lost" or (entry.event == "gateway.started" and not progress.stopped):
         progress.starts = [*progress.starts, entry.at][-_STARTS_KEPT:]
     if entry.event in ("gateway.started", "gateway.stopped"):
         progress.stopped = entry.event == "gateway.stopped"

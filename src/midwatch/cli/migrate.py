@@ -1,0 +1,29 @@
+"""`migrate`."""
+
+import sys
+
+from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
+from midwatch.core.errors import ConfigError
+
+
+def migrate(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
+    """Move a stopped gateway's SQLite store to the PostgreSQL that its `database` now names."""
+    from midwatch.server.place import locate
+
+    place = locate(config)
+    if place.database is None:
+        raise ConfigError(f'{config}: add database = "postgresql://...", to say where it goes')
+    place.store()  # which says so if the driver is missing
+    from midwatch.store.moving import move
+
+    def progress(step: str) -> None:
+        if sys.stderr.isatty():
+            print(f"{step}...", file=sys.stderr)
+
+    moved = move(place.state, place.database, progress)
+    if json:
+        print_json(moved)
+    else:
+        say(f"Moved {moved.rows['messages']:,} message(s) to {moved.to}.")
+        say(f"All {sum(moved.rows.values()):,} rows match, and the journal is whole.")
+        say(f"The old store is kept as {moved.kept}. Start the gateway.")

@@ -1,0 +1,165 @@
+"""Two whole gateways on one database, on the simulated clock."""
+
+import asyncio
+import json
+
+import psycopg
+import pytest
+
+from midwatch.core.errors import StoreLocked
+from midwatch.core.work import Undelivered
+from midwatch.outbox.outbox import Outbox
+from midwatch.outbox.replies import Replies
+from midwatch.store import postgres
+from tests.background.support import job
+from tests.store.conftest import Site, answer
+from tests.support.rig import Rig, for_ever, replies, telegram_table
+
+
+@pytest.fixture
+def database(postgres_server):
+    return postgres_server.new_database()
+
+
+@pytest.fixture
+async def pair(tmp_path, clock, database):
+    async def start(toml=""):
+        for rig in rigs:
+            rig.folder.mkdir()
+            await rig.start(f'database = "{database}"\n{toml}')
+        return rigs
+
+    rigs = [Rig(tmp_path / name, clock) for name in "ab"]
+    yield start
+    for rig in rigs:
+        await rig.close()
+
+
+@pytest.fixture
+async def stores(tmp_path, clock, database):
+    sites = [Site(tmp_path / name, database, clock) for name in "ab"]
+    for site in sites:
+        await site.open()
+    yield sites
+    assert await sites[1].faults() == []
+    for site in sites:
+        await site.close()
+
+
+async def beat(clock, seconds, *sites):
+    for _ in range(seconds):
+        clock.skip(1)
+        for site in sites:
+            await site.tend()
+
+
+async def test_work_is_shared_and_a_conversation_keeps_its_order_and_history(pair, clock):
+    async def slow(turn):
+        await clock.sleep(2)
+        return str(len(turn.history))
+
+    a, b = await pair("[lanes]\nchat = 1")
+    a.reply = b.reply = slow
+    for number in range(9):
+        await (a, b)[number % 2].submit("hello", f"c{number % 3}")
+    messages = await a.until_states(*["answered"] * 9)
+    assert [replies(message) for message in messages] == [[str(n // 3)] for n in range(9)]
+    assert a.turns and b.turns and len(a.turns + b.turns) == 9
+    assert len((await b.parts.health.status()).overview.nodes) == 2
+
+
+async def test_one_node_s_commit_wakes_another_with_no_time_passing(pair):
+    a, b = await pair()
+    a.reply = b.reply = for_ever
+    message = await a.submit("hello")
+    await a.until_states("running")
+    waiting = asyncio.create_task(a.parts.wait(message))
+    await b.store.cancel(message)
+    assert (await asyncio.wait_for(waiting, 30)).state == "cancelled"
+
+
+async def test_a_dead_node_s_turn_and_channel_move_within_15_s(pair, clock, telegram):
+    a, b = await pair(telegram_table(telegram))
+    a.reply = for_ever
+    await b.stop()
+    telegram.push("one")
+    await clock.run(1)
+    await b.start()
+    await clock.run(3)
+    assert (len(a.turns), len(b.turns), len(telegram.tries("getMe"))) == (1, 0, 1)
+    assert await b.problems() == []
+    await a.crash()
+    telegram.push("two")
+    await b.until_states("answered", "answered", within_s=15)
+    assert telegram.texts() == ["re: one", "re: two"] and await b.problems() == []
+
+
+async def test_a_node_that_stops_hands_over_at_once_and_disturbs_no_other(pair, clock, telegram):
+    a, b = await pair(telegram_table(telegram))
+    b.reply = for_ever
+    await a.stop()
+    await b.submit("busy")
+    await b.until_states("running")
+    await a.start()
+    await a.stop()
+    b.reply = lambda turn: "here"
+    telegram.push("anyone?")
+    await b.until_states("running", "answered", within_s=3)
+
+
+async def test_a_schedule_fires_once_whoever_sees_it_first(pair, clock):
+    a, b = await pair(job(every="5s"))
+    await clock.run(11)
+    assert len(a.turns + b.turns) == 2 and await a.states() == ["answered"] * 2
+
+
+async def test_a_node_that_wakes_can_neither_settle_nor_send(stores, clock):
+    frozen, other = stores
+    await frozen.accept(conversation="x", channel="tg")
+    await frozen.turn(answer())
+    await frozen.accept()
+    (turn,), (send,) = await frozen.lease(), await frozen.sends()
+    await beat(clock, 10, other)
+    assert await other.states() == ["delivering", "running"]
+    await beat(clock, 2, other)
+    (again,), (resend,) = await other.lease(), await other.sends()
+    assert again.attempt == 2 and resend.doubt_since_ms
+
+    outbox = Outbox(Replies(frozen.store), {}, "", clock)
+    for _ in range(2):  # before it has learnt what happened, and after
+        assert (await outbox._try(send, None)).error == "its lease lapsed before it could be sent"
+        assert await frozen.store.settle([(turn, answer("stale"))]) == [False]
+    assert await frozen.store.settle_sends([(send, Undelivered("rejected", "no"))]) == [False]
+    assert await other.store.settle([(again, answer())]) == [True]
+    await frozen.accept()
+    assert frozen.store.holds((await frozen.turn(answer())).fence)
+
+
+@pytest.mark.parametrize("cause", ["an outage", "a step", "a step back"])
+async def test_time_in_which_nobody_could_write_takes_no_lease_away(stores, clock, cause):
+    a, b = stores
+    await a.accept()
+    (turn,) = await a.lease()
+    clock.skip(600) if cause == "an outage" else clock.step_wall(600 if cause == "a step" else -600)
+    await beat(clock, 2, b)
+    await beat(clock, 12, b, a)
+    assert await a.store.settle([(turn, answer())]) == [True]
+    entries = (await a.store.read.journal("main", 0, 100))[1]
+    gaps = [json.loads(entry.detail) for entry in entries if entry.event == "clock.gap"]
+    assert len(gaps) == (cause != "an outage")
+
+
+async def test_one_that_hangs_in_a_transaction_is_thrown_out(stores, database, monkeypatch):
+    monkeypatch.setattr(postgres, "_EVICT", postgres._EVICT.replace("4 seconds", "0 seconds"))
+    with psycopg.connect(database, autocommit=True) as hung:
+        hung.execute(postgres._BEGIN_WRITING, prepare=False)
+        assert await stores[0].accept()
+        with pytest.raises(psycopg.OperationalError):
+            hung.execute("COMMIT")
+
+
+async def test_a_relay_shares_its_store_with_nobody(stores, rig, database, telegram):
+    with pytest.raises(StoreLocked, match="must be alone"):
+        await rig.start(
+            f'database = "{database}"\n[agent]\nkind = "relay"\n{telegram_table(telegram)}'
+        )
