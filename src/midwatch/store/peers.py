@@ -65,7 +65,7 @@ class Peers:
             await self._clock.wait(self._wake, nodes.BEAT_S)
             try:
                 while await self._pass_on():
-                    await self._clock.sleep(_BREATH_S)
+                    await asyncio.sleep(_BREATH_S)
             except StoreRefused as error:
                 log(logging.DEBUG, "journal.unread", error=str(error))
 
