@@ -61,6 +61,9 @@ class Web:
 
     async def open(self) -> None:
         self.session = http.session_for(self.root)
+        # aiohttp repeats a PUT by itself when a line is cut. If that repeat could not connect, a
+        # send that had arrived would pass for one that never left.
+        self.session._retry_connection = False
 
     async def close(self) -> None:
         await self.session.close()

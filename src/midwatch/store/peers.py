@@ -64,7 +64,8 @@ class Peers:
         while True:
             await self._clock.wait(self._wake, nodes.BEAT_S)
             try:
-                while await self._pass_on():
+                if await self._pass_on():
+                    self._wake.set()
                     await asyncio.sleep(_BREATH_S)
             except StoreRefused as error:
                 log(logging.DEBUG, "journal.unread", error=str(error))

@@ -58,9 +58,6 @@ class Homeserver:
 
     async def open(self) -> None:
         await self._web.open()
-        # A send is a PUT, which aiohttp repeats by itself when a line is cut. If that repeat could
-        # not connect, a send that had arrived would pass for one that never left.
-        self._web.session._retry_connection = False
 
     async def close(self) -> None:
         await self._web.close()
