@@ -87,6 +87,6 @@ def disk():
 def postgres_server():
     if not postgres.programs():
         pytest.skip("PostgreSQL is not installed (initdb was not found)")
-    server = postgres.PostgresServer()
+    server = postgres.PostgresServer(durable=False)
     yield server
     server.remove()

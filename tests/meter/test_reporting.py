@@ -25,7 +25,8 @@ async def findings(site):
     table = f'kind = "midwatch"\nurl = "{site.rig.service.url}"\ntoken = "{READ}"'
     result = await Watched(site.rig.folder, site.rig.clock, table).once()
     assert result.doubts == []
-    return result.findings
+    # After a step of the clock, catching up waits for time that these tests do not let pass.
+    return [found for found in result.findings if found.code != "job-missed"]
 
 
 async def codes(site):

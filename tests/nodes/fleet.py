@@ -62,7 +62,7 @@ class Fleet:
         return self
 
     async def _set_up(self, stack):
-        self.server = await asyncio.to_thread(PostgresServer)
+        self.server = await asyncio.to_thread(PostgresServer, durable=False)
         stack.callback(self.server.remove)
         self.database = self.server.new_database()
         self.telegram, self.model = Telegram(self.history, 1), Model(self.history)

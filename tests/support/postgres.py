@@ -19,7 +19,9 @@ def programs():
 
 
 class PostgresServer:
-    def __init__(self):
+    def __init__(self, durable=True):
+        """Only a power cut could tell that it is not `durable`."""
+        self._options = "" if durable else "-c fsync=off -c full_page_writes=off"
         self._folder = Path(tempfile.mkdtemp(prefix="midwatch-pg-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
         if self._user:
@@ -35,7 +37,7 @@ class PostgresServer:
         subprocess.run(command, check=True, capture_output=True, user=self._user, cwd=self._folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} {self._options}"
         self._run("pg_ctl", "start", "-w", "-l", self._folder / "log", "-o", options)
 
     def stop(self):

@@ -153,7 +153,7 @@ def _store(
         "merged_into": album_head,
         "digest": content,
         "text": inbound.text,
-        "now": tx.now,
+        "received_at": tx.now,
     }
     tx.defer("insert_message", columns)
     if verdict is None:

@@ -101,10 +101,10 @@ def scanning(table: str, key: Iterable[str]) -> str:
 
 
 @cache
-def queries() -> dict[str, str]:
+def queries(folder: str = "") -> dict[str, str]:
     """Each `-- name: x` in sql/. `{x}` includes another; `IN (:x)` takes a list."""
     found: dict[str, str] = {}
-    for file in sorted(SQL_FOLDER.glob("*.sql")):
+    for file in sorted((SQL_FOLDER / folder).glob("*.sql")):
         found.update(re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text("utf-8"), re.M | re.S))
 
     def include(sql: str) -> str:

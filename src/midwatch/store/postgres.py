@@ -7,6 +7,7 @@ from functools import cache
 from threading import Event
 from typing import Any
 
+import msgspec
 import psycopg
 from msgspec.structs import asdict
 from psycopg import errors
@@ -27,6 +28,12 @@ from midwatch.store.halts import Halt, Halts
 _GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")  # for a session: shared, unless it must be alone
 _WRITE_LOCK = 0x6D77  # for a transaction; in the space of two-part keys
 _LOCK_TRIES = 4
+_BULK = "postgres"
+# A queue's tables change size faster than their statistics, so its queries always use an index.
+_WRITER_SESSION = """
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
+    SET enable_mergejoin = off; SET jit = off; SET plan_cache_mode = force_generic_plan
+"""
 _BEGIN_WRITING = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT pg_advisory_xact_lock({_WRITE_LOCK}, 0);
@@ -171,6 +178,7 @@ class PostgresConnection:
         db = self._database.open()
         if self._write:
             self._database.writer_pid = db.info.backend_pid
+            db.execute(_WRITER_SESSION)
             kind = "" if self._database.alone else "_shared"
             try:
                 db.execute(f"SELECT pg_advisory_lock{kind}({_GATEWAY_LOCK})".encode())
@@ -240,7 +248,11 @@ class PostgresConnection:
         return cursor.fetchall() if cursor.description else []
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
-        self._db.cursor().executemany(_compiled(query), params)
+        if query in queries(_BULK):
+            rows = msgspec.json.encode(list(params)).decode()
+            self._db.execute(_compiled(query, _BULK), {"rows": rows})
+        else:
+            self._db.cursor().executemany(_compiled(query), params)
 
     def replace_rows(self, table: str, columns: Iterable[str], rows: Iterable[Row]) -> None:
         self._db.execute(f"DELETE FROM {quoted(table)}".encode())
@@ -284,6 +296,6 @@ def _line(error: Exception) -> str:
 
 
 @cache
-def _compiled(query: str) -> bytes:
-    sql = re.sub(r"IN \((:\w+)\)", r"= ANY(\1)", queries()[query])
+def _compiled(query: str, folder: str = "") -> bytes:
+    sql = re.sub(r"IN \((:\w+)\)", r"= ANY(\1)", queries(folder)[query])
     return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql).encode()

@@ -6,7 +6,7 @@ SELECT state, count(*) FROM messages GROUP BY state;
 -- Finds nothing, but cannot run if one of the tables that no other check reads has gone.
 -- name: broken_schema
 SELECT '' FROM files, pauses, history, sessions, clock_gaps, calls, aliases, served_chats,
-    schedules, delegations, hops, memories, notes WHERE 1 = 0;
+    schedules, delegations, hops, memories, notes, cursors, nodes, leases WHERE 1 = 0;
 
 -- name: broken_line
 SELECT 'message ' || m.id || ' is queued, but its conversation has no first message'

@@ -23,11 +23,11 @@ INSERT INTO messages (
     head_at
 ) VALUES (
     :seq, :id, :channel, :conversation, :chat, :dedupe_key, :origin, :sender, :lane, :album,
-    :merged_into, :digest, :now, :state, :reason, :revision, :fresh_at, :due_at, :closed_at,
+    :merged_into, :digest, :received_at, :state, :reason, :revision, :fresh_at, :due_at, :closed_at,
     :envelope, :text,
     CASE WHEN :state = 'queued' AND :lane <> 'relay' AND :origin <> 'callback' AND NOT EXISTS (
         SELECT 1 FROM messages WHERE conversation = :conversation AND head_at IS NOT NULL
-    ) THEN :now END
+    ) THEN :received_at END
 );
 
 -- name: save_message

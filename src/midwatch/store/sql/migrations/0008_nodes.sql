@@ -12,3 +12,7 @@ CREATE TABLE leases (
     token TEXT PRIMARY KEY,
     node  TEXT NOT NULL
 ) STRICT;
+
+-- With these columns it is preferred to messages_conversation, which walks a whole conversation.
+DROP INDEX IF EXISTS messages_line;
+CREATE INDEX messages_line ON messages (conversation, seq, lane, origin) WHERE state = 'queued';
