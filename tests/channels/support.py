@@ -2,8 +2,11 @@
 
 import asyncio
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
+
+from midwatch.gateway.inbox import ChannelInbox
 
 
 class Pusher:
@@ -35,3 +38,10 @@ class Pusher:
         self._task.cancel()
         with suppress(asyncio.CancelledError):
             await self._task
+
+
+async def second_inbox(rig, name):
+    """As another node on the same database has it."""
+    inbox = ChannelInbox(name, rig.parts.intake)
+    await inbox.reload(SimpleNamespace(node="another", transact=rig.parts.store.transact))
+    return inbox

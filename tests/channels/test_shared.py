@@ -122,3 +122,16 @@ async def test_what_catching_up_finds_after_months_is_held(site, clock):  # noqa
     old = inbound(sent_at_ms=clock.now_ms() - 90 * 86_400_000)
     await site.store.transact(cursors.accept_and_move, [old], "ch", {"at": "1"})
     assert await site.lease() == [] and await site.states() == ["held"]
+
+
+async def test_one_run_s_trouble_is_not_reported_in_the_next(clock):
+    async def refused():
+        raise Refused("check token")
+
+    hearing = Hearing("ch", clock, 60)
+    task = asyncio.create_task(hearing.keep(refused))
+    await clock.run(0)
+    assert hearing.problems()
+    task.cancel()
+    await asyncio.wait([task])
+    assert hearing.problems() == []

@@ -40,6 +40,12 @@ class Hearing:
     async def keep(self, listen: Callable[[], Coroutine[None, None, None]]) -> None:
         """Run `listen` again whenever it ends, fails or falls silent. An error's `wait_s`, if it
         has one, is the least that is waited."""
+        try:
+            await self._keep(listen)
+        finally:  # by the next run, another node will have done the hearing
+            self._heard_at = self._trouble = None
+
+    async def _keep(self, listen: Callable[[], Coroutine[None, None, None]]) -> None:
         tries, self._heard_at, self._trouble = 0, None, None
         while True:
             self._began_at, wait_s = self._clock.monotonic(), 0.0

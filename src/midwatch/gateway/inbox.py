@@ -27,6 +27,7 @@ class ChannelInbox:
     def __init__(self, channel: str, intake: Intake) -> None:
         self._channel = channel
         self._intake = intake
+        self._shared: Store | None = None  # where other nodes move the cursors too
 
     async def reload(self, store: Store) -> None:
         """At the start, and on taking the channel over from another node."""
@@ -37,6 +38,7 @@ class ChannelInbox:
             return cursors.of(tx, self._channel)
 
         stored = await store.transact(load)
+        self._shared = store if store.node else None
         self.began_ms = int(stored[BEGAN])
         self.cursors = {name: at for name, at in stored.items() if not name.startswith(OURS)}
 
@@ -46,6 +48,9 @@ class ChannelInbox:
     async def keep(
         self, batch: Sequence[Inbound], cursors: Mapping[str, str | None] = {}
     ) -> list[Accepted]:
+        """Given nothing at all, it takes in what other nodes have done to the cursors."""
+        if self._shared and not (batch or cursors):
+            await self.reload(self._shared)
         moves = (self._channel, cursors) if cursors else None
         results = await self._intake.accept([_fitted(each) for each in batch], moves)
         for result in results:

@@ -4,6 +4,8 @@ import pytest
 
 from midwatch.channels.feishu.hooks import Hooks
 from tests.channels.feishu.fake import KEY, TOKEN, sealed, signed
+from tests.channels.feishu.rest import BOT, GROUP
+from tests.channels.support import second_inbox
 from tests.support.server import FakeServer
 
 
@@ -71,3 +73,17 @@ async def test_it_opens_what_lark_oapi_opens(clock):
     }
     hooks = Hooks(KEY, TOKEN, clock)
     assert hooks.is_signed(headers, body) and hooks.decrypt(body)["schema"] == "2.0"
+
+
+async def test_another_node_knows_a_thread_that_began_after_its_start(hooked, rig, clock):
+    async def push(inbox, text, **more):
+        body = sealed(hooked.event(hooked.items[said := hooked.write(text, GROUP, **more)]))
+        headers = signed(body, clock.now_ms() // 1000)
+        await rig.parts.routes.channels["feishu"].hook(headers, body.encode(), inbox)
+        return said
+
+    first, second = rig.parts.inboxes["feishu"], await second_inbox(rig, "feishu")
+    root = await push(first, "chatter")
+    await push(first, "@_user_1 look", parent=root, in_thread=True, mentions=[BOT])
+    await push(second, "and this", parent=root)
+    await rig.until_states("silent", "answered", "answered")

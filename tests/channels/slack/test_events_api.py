@@ -4,7 +4,8 @@ import pytest
 
 from tests.channels.slack.events import SECRET, signed
 from tests.channels.slack.support import idle
-from tests.channels.slack.workspace import ANN, DM
+from tests.channels.slack.workspace import ANN, BOT, DM, ROOM
+from tests.channels.support import second_inbox
 
 
 @pytest.fixture
@@ -54,3 +55,15 @@ async def test_calls_that_never_come_are_made_up_for_and_reported(rig, slack, cl
     assert "Event Subscriptions" in problem.detail and "channel-down" in await rig.problems()
     await call({"event": slack.space.chats[DM][0] | {"channel": DM}})
     assert rig.parts.routes.channels["slack"].problems() == []
+
+
+async def test_another_node_knows_a_thread_that_began_after_its_start(rig, slack, call):
+    slack.events.is_on, inbox = False, await second_inbox(rig, "slack")
+    root = slack.add(ROOM, f"<@{BOT}> hello")
+    await call({"event": slack.space.chats[ROOM][-1] | {"channel": ROOM}})
+    slack.add(ROOM, "and then?", thread_ts=root)
+    event = next(each for each in slack.space.chats[ROOM] if each["text"] == "and then?")
+    body = json.dumps({"event": event | {"channel": ROOM}})
+    headers = signed(body, slack.clock.now_ms() // 1000, SECRET)
+    assert await rig.parts.routes.channels["slack"].hook(headers, body.encode(), inbox) == 200
+    await rig.until_states("answered", "answered")

@@ -14,6 +14,7 @@ from midwatch.channels.feishu.messages import ODD, Said, from_event
 from midwatch.channels.hearing import Hearing, Refused
 from midwatch.channels.web import CallFailed
 from midwatch.core.clock import Clock
+from midwatch.core.errors import Unavailable
 from midwatch.core.logs import log
 from midwatch.core.protocols import Inbox
 from midwatch.core.work import Inbound, Problem
@@ -84,10 +85,13 @@ class Receiver:
             return
         async with self._lock("pushes", said.chat):
             try:
+                await inbox.keep([])  # any node may have taken this chat's last push
                 await self._meet(said.chat, inbox, direct=direct)
                 if self._is_behind(said.chat):
                     await self._catch_up_before(said, inbox)
                 await self._store(said.chat, [said], inbox, inbox.began_ms)
+                if not chats.get(inbox.cursors, said.chat):
+                    raise Unavailable(f"another node forgot {said.chat} meanwhile")
             except BaseException:
                 self._looks.pop(said.chat, None)  # so that the next one does not overtake it
                 raise
@@ -123,6 +127,7 @@ class Receiver:
     async def _catch_up_all(self, inbox: Inbox) -> None:
         """One chat that cannot be read holds up no other."""
         failure: CallFailed | None = None
+        await inbox.keep([])  # other nodes take pushes too
         try:
             await self._list_groups(inbox)
         except CallFailed as error:

@@ -39,6 +39,7 @@ class Receiver:
         return self._hearing.problems() or self._gaps.problems()
 
     async def run(self, inbox: Inbox) -> None:
+        self._gaps = Gaps(self._channel, self._clock)  # another node may have mended the last run's
         await self._hearing.keep(lambda: self._listen(inbox))
 
     async def take(self, payload: object, inbox: Inbox) -> None:
@@ -98,6 +99,8 @@ class Receiver:
 
     async def _read_all(self, inbox: Inbox) -> bool:
         """One chat's failure holds up no other."""
+        if not self._app:
+            await inbox.keep([])  # other nodes take events too
         began_ms, known = self._clock.now_ms(), self._chats.known(inbox)
         wanted = {"types": _EVERY_KIND, "exclude_archived": True, "limit": 200}
         listing = pages(self._chats.call, "users.conversations", "channels", **wanted)
