@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import aiohttp
 
+from midwatch.channels import Inbound, Part
 from midwatch.gateway.inbox import ChannelInbox
 
 
@@ -45,3 +46,14 @@ async def second_inbox(rig, name):
     inbox = ChannelInbox(name, rig.parts.intake)
     await inbox.reload(SimpleNamespace(node="another", transact=rig.parts.store.transact))
     return inbox
+
+
+CALL = 'With: {"run": "[ls](https://x.org/;rm) /a/*/b/* ```"}'
+
+
+async def ask_approval(rig, conversation):
+    """As the gate does: with parts that no channel has split."""
+    address = rig.parts.routes.address(conversation)
+    post = Inbound(address=address, text=CALL, origin="post", parts=(Part(CALL),))
+    await rig.parts.intake.accept([post])
+    await rig.until_states("answered")

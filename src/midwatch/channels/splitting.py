@@ -5,6 +5,8 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from midwatch.core.rules import REPEAT_MARK_CHARS
 from midwatch.core.types import Reply
 from midwatch.core.work import Part
@@ -17,6 +19,12 @@ _LANGUAGE_CHARS = 30
 def units(text: str) -> int:
     """In UTF-16, which is safe too where a platform counts characters."""
     return len(text.encode("utf-16-le")) // 2
+
+
+def as_markdown(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """For a channel that renders as it sends. A part with no layout is the gateway's own, such as
+    a call that awaits approval, and must show just as it is written."""
+    return tuple(replace(part, layout="markdown") if part.text else part for part in parts)
 
 
 def split_markdown(

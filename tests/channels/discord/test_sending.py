@@ -4,6 +4,7 @@ from midwatch import Attachment, Reply
 from midwatch.channels.discord.markdown import render
 from midwatch.core.rules import Notices
 from tests.channels.discord.world import BOT, GENERAL, HISTORY, SEND
+from tests.channels.support import CALL, ask_approval
 
 MARK = Notices().repeat
 
@@ -119,3 +120,10 @@ def test_what_discord_would_show_raw_is_rewritten():
     table, code = "| a | b |\n|---|--:|\n| 1 | 2 |", "#### kept\n| a |\n|---|"
     assert render(f"#### Deep\n{table}\n| alone") == f"**Deep**\n```\n{table}\n| alone\n```"
     assert render(f"~~~py\n{code}\n~~~\n||spoiler||") == f"```py\n{code}\n```\n||spoiler||"
+
+
+async def test_a_call_that_awaits_approval_shows_as_it_is(scene, discord, rig):
+    await scene.start()
+    await ask_approval(rig, f"discord:{GENERAL}")
+    (shown,) = discord.texts()
+    assert shown.replace("\u200b", "") == f"```\n{CALL}\n```" and shown.count("```") == 2

@@ -24,7 +24,7 @@ def composed(part, parent=None, mark=None):
 
 def test_markdown_is_rendered_without_html_or_images():
     text = "**bold** <script>x</script> ![a](https://example.org/?secret)\n\n|a|\n|-|\n|1|"
-    _, mail = composed(Part(text), mark="[again]")
+    _, mail = composed(*composing.split(Reply(text)), mark="[again]")
     html = mail.get_body(["html"]).get_content()
     assert html.startswith("<p>[again]") and "<strong>" in html and "<table>" in html
     assert "<script" not in html and "<img" not in html
@@ -58,7 +58,7 @@ def test_a_long_message_id_is_quoted_as_it_is():
 def test_the_text_and_the_first_file_are_one_mail():
     one, two = Attachment("1", b""), Attachment("2", b"")
     parts = composing.split(Reply("here", [one, two]))
-    assert parts == (Part("here", attachment=one), Part(attachment=two))
+    assert parts == (Part("here", "markdown", one), Part(attachment=two))
     assert composing.split(Reply(" \u200b\n")) == ()
 
 
@@ -92,3 +92,8 @@ def test_a_mistake_names_its_key_and_the_fix(key, value, said):
     }
     with pytest.raises(ConfigError, match=f"{key}.*{said}"):
         Table(keys | {key: value}, Path("gateway.toml")).parse(EmailSettings)
+
+
+def test_a_call_that_awaits_approval_gets_no_html():
+    part = Part("[ls](https://x.org/;rm)")
+    assert b"text/html" not in composing.compose(part, None, None, "a@x.org", "b@x.org", "<i@x>", 0)

@@ -6,6 +6,7 @@ from midwatch.channels.slack import rich_text
 from midwatch.core.rules import Notices
 from tests.channels.slack.support import idle
 from tests.channels.slack.workspace import BOT, DM, ROOM, leaves
+from tests.channels.support import CALL, ask_approval
 
 POST = "chat.postMessage"
 
@@ -107,3 +108,9 @@ async def test_each_failure_has_its_meaning(rig, slack, start):
     ]:
         slack.once(POST, fault)
         assert (await send(*sends[0])).kind == kind, fault
+
+
+async def test_a_call_that_awaits_approval_shows_as_it_is(rig, slack, start):
+    await start()
+    await ask_approval(rig, f"slack:{DM}")
+    assert await slack.replies() == [CALL] and not leaves(slack.space.ours(DM)[0])

@@ -10,7 +10,7 @@ from midwatch.channels.discord.doubts import Doubts
 from midwatch.channels.discord.readback import DiscordReadBack
 from midwatch.channels.discord.receiver import Receiver
 from midwatch.channels.discord.sender import Sender
-from midwatch.channels.splitting import split_markdown
+from midwatch.channels.splitting import as_markdown, split_markdown
 from midwatch.core import config
 from midwatch.core.clock import Clock
 from midwatch.core.protocols import Channel, Inbox, ReadBack
@@ -102,7 +102,8 @@ class Discord(Channel):
         return ids.parse(conversation)
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
-        return split_markdown(Reply(markdown.render(reply.text), reply.attachments), _LENGTH)
+        rendered = Reply(markdown.render(reply.text), reply.attachments)
+        return as_markdown(split_markdown(rendered, _LENGTH))
 
     async def send(self, send: Send, mark: str | None) -> SendResult:
         return await self._sender.send(send, mark)

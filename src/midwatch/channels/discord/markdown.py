@@ -7,6 +7,14 @@ from itertools import groupby
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
 _DEEP_HEADING = re.compile(r" {0,3}#{4,6} +(\S.*)")
 _TABLE_RULE = re.compile(r"\|[ :|-]+")
+_MARKUP = re.compile(r"[*`\\[<]|\|\||~~|(?<![a-zA-Z0-9])_")
+
+
+def literal(text: str) -> str:
+    """In a code block if any of it could be taken for markup. Escapes might double its length."""
+    if not _MARKUP.search(text):
+        return text
+    return "```\n" + re.sub("``(?=`)", "``\u200b", text) + "\n```"
 
 
 def render(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 
-from midwatch.channels.discord import ids
+from midwatch.channels.discord import ids, markdown
 from midwatch.channels.discord.api import Api, ApiError, is_gone
 from midwatch.channels.discord.doubts import PREVIEW_FLAG, Doubts
 from midwatch.channels.splitting import is_visible
@@ -40,8 +40,9 @@ class Sender:
         return Delivered(sent["id"], self._api.rest_s("POST", path))
 
     async def _create(self, path: str, send: Send, mark: str | None) -> Any:
+        text = send.part.text if send.part.layout else markdown.literal(send.part.text)
         body = {
-            "content": "\n".join(filter(None, (mark, send.part.text))),
+            "content": "\n".join(filter(None, (mark, text))),
             "allowed_mentions": _NO_PINGS,
             "nonce": sha256(send.key.encode()).hexdigest()[:25],
             "enforce_nonce": True,

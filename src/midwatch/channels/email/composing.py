@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from midwatch.channels.email.decoding import one_line
 from midwatch.channels.email.threads import Parent
-from midwatch.channels.splitting import is_visible
+from midwatch.channels.splitting import as_markdown, is_visible
 from midwatch.core.clock import instant
 from midwatch.core.types import Reply
 from midwatch.core.work import Part
@@ -31,7 +31,7 @@ def split(reply: Reply) -> tuple[Part, ...]:
     first, others = next(iter(reply.attachments), None), reply.attachments[1:]
     if not (text or first):
         return ()
-    return (Part(text, attachment=first), *(Part(attachment=file) for file in others))
+    return as_markdown((Part(text, attachment=first), *(Part(attachment=file) for file in others)))
 
 
 def compose(
@@ -56,7 +56,7 @@ def compose(
     mail.set_raw(*NO_AUTO_REPLIES)
     text = f"{mark}\n\n{part.text}" if mark else part.text
     mail.set_content(text, cte="quoted-printable")
-    if 0 < len(part.text) <= _RENDERED_CHARS:
+    if part.layout and 0 < len(part.text) <= _RENDERED_CHARS:
         marked = f"<p>{escape(mark)}</p>\n" if mark else ""
         mail.add_alternative(marked + _MARKDOWN.render(part.text), "html", cte="quoted-printable")
     if file := part.attachment:

@@ -11,7 +11,7 @@ from midwatch.channels.slack.events_api import Hook
 from midwatch.channels.slack.read_back import SlackReadBackSettings
 from midwatch.channels.slack.receiver import Receiver
 from midwatch.channels.slack.sender import Sender
-from midwatch.channels.splitting import split_markdown
+from midwatch.channels.splitting import as_markdown, split_markdown
 from midwatch.core import config
 from midwatch.core.clock import Clock
 from midwatch.core.protocols import Channel, Inbox
@@ -92,7 +92,7 @@ class Slack(Channel):
         return names.address(self._name, *names.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
-        return split_markdown(reply, rich_text.TEXT_UNITS, rich_text.size)
+        return as_markdown(split_markdown(reply, rich_text.TEXT_UNITS, rich_text.size))
 
     async def send(self, send: Send, mark: str | None) -> SendResult:
         return await self._sender.send(send, mark)

@@ -48,7 +48,7 @@ class Sender:
     async def _write(self, send: Send, mark: str | None) -> str | None:
         text = f"{mark}\n{send.part.text}" if mark else send.part.text
         metadata = {"event_type": _REPLY, "event_payload": {"key": send.key}}
-        if styled := rich_text.styled(text):
+        if send.part.layout and (styled := rich_text.styled(text)):
             try:
                 return await self._post(send.address, styled, metadata)
             except SlackError as error:
