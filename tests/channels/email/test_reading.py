@@ -157,6 +157,7 @@ def test_answers_between_quoted_lines_keep_them():
 
 def test_a_command_is_bare_whatever_its_subject_and_signature():
     assert read(mail("/stop\n\n-- \nAnn", Subject="enough")).text == "/stop"
+    assert read(mail("/approve_ab12\n\n-- \nAnn", Subject="yes")).text == "/approve_ab12"
 
 
 def test_an_approver_need_not_be_allowed_to_chat():

@@ -87,3 +87,10 @@ async def test_a_gap_is_waited_for_or_owned_up_to(monkeypatch):
     assert await new([said("c")], [CallFailed("unreachable", "HTTP 403")]) == (["c"], "HTTP 403")
     monkeypatch.setattr(timeline, "MOST_PAGES", 1)
     assert "pages" in (await new([], [{"chunk": [], "end": "q"}]))[1]
+
+
+async def test_a_third_member_who_has_left_was_in_no_direct_chat():
+    api = Scripted(joined_members={"joined": {ME: {}, ADA: {}}})
+    reader = Reader(api, Policy("m", frozenset(), frozenset(), False), ME)
+    (message,) = await reader.read(ROOM, said("/approve_1", sender="@eve:x.org"))
+    assert not message.envelope.direct

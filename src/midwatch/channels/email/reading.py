@@ -27,7 +27,7 @@ _EXCERPT_BYTES = 4_096
 _SUBJECT_CHARS = 250
 _FORWARD = re.compile(r"(fwd?|wg|tr|rv|转发|転送) ?[:\uff1a]", re.I)
 _PREFIXED = re.compile(r"\w{1,4} ?[:\uff1a]")  # "Re:", in whatever language
-_COMMAND = re.compile(r"(/[a-z]+(?: \S+)?)\s*(?:\n-- ?\n.*)?", re.S | re.I)
+_COMMAND = re.compile(r"(/[a-z]+(?:[ _]\S+)?)\s*(?:\n-- ?\n.*)?", re.S | re.I)
 
 
 class Reader(Struct, frozen=True):

@@ -88,7 +88,8 @@ class Reader:
         if not (addresses.EVENT_ID.fullmatch(key) and isinstance(sender, str)):
             raise ValueError("it has no id, or no sender")
         room = await self._room(room_id)
-        direct, text = len(room.members) <= 2, events.text(event)
+        # With its sender, who may have left since: what is direct can approve a call.
+        direct, text = len({*room.members, sender}) <= 2, events.text(event)
         verdict, quoted = _verdict(event, room), {}
         if not verdict:
             if self._policy.allows(sender):  # nobody else can cost us a call
