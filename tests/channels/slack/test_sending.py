@@ -62,7 +62,7 @@ async def test_case_8_a_reply_outlasts_two_minutes_of_503(rig, slack, clock, sta
     await idle(clock, 120)
     slack.fault = None
     await rig.until_states("answered")
-    assert await slack.replies() == ["re: hi …", "re: hi"] and len(rig.turns) == 1
+    assert await slack.replies() == ["re: hi", "re: hi"] and len(rig.turns) == 1
 
 
 @pytest.mark.parametrize("doubt", ["no metadata", "no scope"])

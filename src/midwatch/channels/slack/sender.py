@@ -131,7 +131,7 @@ class Sender:
     async def preview(self, address: Address, text: str, ts: str | None) -> str | None:
         while rich_text.size(text) > rich_text.TEXT_UNITS:
             text = text[: len(text) // 2]
-        content = rich_text.plain(f"{text} …")
+        content = rich_text.plain(text)
         if ts is None:
             return await self._post(address, content, {"event_type": _PREVIEW, "event_payload": {}})
         chat, _ = names.parse(address.conversation)
