@@ -1,5 +1,6 @@
 import pytest
 
+from midwatch.channels import Arrival
 from midwatch.core.errors import ConfigError
 from tests.support.checks import Watched, codes
 from tests.support.rig import READ
@@ -95,6 +96,34 @@ async def test_another_agent_s_chat_is_judged_by_what_follows(tmp_path, clock, b
     assert (await only_mentions.once()).verdict == "ok"
     board.post("re: and this?", "agent", thread=root)
     assert (await watched()).verdict == "ok"
+
+
+async def test_nothing_is_owed_from_before_the_agent_s_first_arrival(watched, rig, clock, board):
+    def arrive():
+        clock.skip(1)
+        board.posts.append(Arrival(id="0", at_ms=clock.now_ms(), sender="agent"))
+
+    board.hidden.add(board.post("shall we invite the bot?"))
+    arrive()
+    board.post("hello")
+    await rig.until_states("answered")
+    await later(clock, 400)
+    assert (await watched()).verdict == "ok"
+    board.hidden.add(board.post("said while it was put out"))
+    arrive()
+    await later(clock, 400)
+    assert codes(await watched.once()) == ["unrecorded"]
+
+
+async def test_an_arrival_is_no_answer_and_a_long_wait_is_seen_through(tmp_path, clock, board):
+    watched = chat(tmp_path, clock, 'agent = "agent"\nanswer_within = "2d"')
+    await watched()
+    board.post("hello", "agent")
+    board.post("are you there?")
+    board.posts.append(Arrival(id="0", at_ms=clock.now_ms(), sender="agent"))
+    for found in ([], ["unanswered"]):
+        clock.skip(1.1 * 86_400)
+        assert codes(await watched()) == found
 
 
 async def test_what_cannot_be_read_is_unknown_and_hides_no_other_chat(tmp_path, clock, board):

@@ -3,7 +3,7 @@
 `__all__` is what a channel in another package may rely on.
 """
 
-from midwatch.channels.base import ChannelSettings, ReadBackSettings, first_try_ms
+from midwatch.channels.base import Arrival, ChannelSettings, ReadBackSettings, first_try_ms
 from midwatch.channels.hearing import Hearing, Refused
 from midwatch.channels.splitting import split_markdown
 from midwatch.channels.web import CallFailed, Web
@@ -27,6 +27,7 @@ from midwatch.core.work import (
 
 __all__ = [
     "Address",
+    "Arrival",
     "CallFailed",
     "Channel",
     "ChannelSettings",

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from midwatch.core.clock import Clock
 from midwatch.core.config import Settings
 from midwatch.core.protocols import Channel, ReadBack
-from midwatch.core.work import Send
+from midwatch.core.work import Seen, Send
 from midwatch.store.accept import id_time
 
 
@@ -16,6 +16,12 @@ def _senders(value: object) -> frozenset[str]:
 
 
 Senders = Annotated[frozenset[str], _senders]
+
+
+class Arrival(Seen, frozen=True, kw_only=True):
+    """No message: `sender` joined the chat, or was invited. A channel takes nothing earlier."""
+
+    by_person: bool = False
 
 
 class ReadBackSettings(Settings, frozen=True, kw_only=True):

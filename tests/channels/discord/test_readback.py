@@ -33,13 +33,14 @@ async def read(discord, chat=GENERAL, who=WITNESS, **keys):
 
 async def test_it_sees_every_page_and_thread_and_only_reads(discord):
     first = await discord.ask("one", thread := discord.add_thread(type=12))
+    await discord.post("", thread, BOT, type=21)  # Discord's notice of who began it
     discord.archive(thread)
     for _ in range(120):
-        await discord.post("pinned", type=6)
-    asked, *notices = await read(discord)
+        await discord.post("beep", who=BOT)
+    asked, *others = await read(discord)
     assert (asked.id, asked.sender, asked.thread) == (first["id"], PERSON, thread)
     assert asked.by_person and asked.mentions == {BOT}
-    assert [each.by_person for each in notices] == [False] * 120
+    assert [each.by_person for each in others] == [False] * 120
     assert {call[:3] for call in discord.rest.calls} == {"GET"} and not discord.gateway.identifies
 
 

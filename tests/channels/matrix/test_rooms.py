@@ -2,6 +2,7 @@
 
 import pytest
 
+from midwatch.channels import Arrival
 from midwatch.channels.matrix import api, content, receiver
 from midwatch.channels.matrix.api import Homeserver
 from midwatch.channels.matrix.read_back import MatrixReadBack
@@ -162,8 +163,10 @@ async def test_reading_back_pages_and_owns_up_to_what_it_cannot_see(platform):
             await reading.since(room, 0)
         await ada.do(room, "invite", user_id=eve.id)
         await eve.do(room, "join")
-        seen = await reading.since(room, 0)
+        first, second, *seen, last = await reading.since(room, 0)
         assert [each.id for each in seen] == said
+        arrivals = [each.sender for each in (first, second, last) if isinstance(each, Arrival)]
+        assert arrivals == [ada.id, platform.agent.id, eve.id]
         assert (seen[2].thread, seen[2].mentions) == (root, {ada.id})
         hidden = {"history_visibility": "joined"}
         await ada.call("PUT", f"/rooms/{room}/state/m.room.history_visibility", hidden)

@@ -20,7 +20,7 @@ async def test_it_sees_new_replies_in_old_threads_and_no_previews(slack, clock, 
     clock.skip(7 * 86_400)
     since_ms, slack.space.page = clock.now_ms(), 1
     asked = slack.add(ROOM, f"<@{BOT}> hi", thread_ts=old)
-    slack.add(ROOM, "joined", subtype="channel_join")
+    slack.add(ROOM, "pinned", subtype="pinned_item")
     slack.add(ROOM, "Onc", BOT, bot_id=BOT_ID, metadata={"event_type": "midwatch_preview"})
     said = slack.add(ROOM, "hello", BOT, bot_id=BOT_ID)
     found = await reader.since(ROOM, since_ms)

@@ -30,6 +30,7 @@ class DiscordReadBack(ReadBack):
                 _seen(message, messages.place_of(channel).thread)
                 async for channel, page in self._pages(chat, since_ms)
                 for message in page
+                if not messages.is_notice(message)  # an agent's opening a thread is no answer
             ]
         except messages.MALFORMED as error:
             raise Unavailable(f"Discord's answer cannot be read: {describe(error)}") from error
@@ -60,7 +61,7 @@ def _seen(message: Json, thread: str) -> Seen:
         id=message["id"],
         at_ms=ids.time_ms(message["id"]),
         sender=message["author"]["id"],
-        by_person=not messages.is_by_bot(message) and not messages.is_notice(message),
+        by_person=not messages.is_by_bot(message),
         thread=thread,
         mentions=messages.mentioned(message),
     )

@@ -1,6 +1,6 @@
 """The witness's view of a room. It never syncs, and marks nothing as read."""
 
-from midwatch.channels.base import ReadBackSettings
+from midwatch.channels.base import Arrival, ReadBackSettings
 from midwatch.channels.matrix import events
 from midwatch.channels.matrix.api import Homeserver, Json, dig, string
 from midwatch.core import config
@@ -11,6 +11,7 @@ from midwatch.core.work import Seen
 
 MOST_PAGES = 200
 _VISIBILITY = "m.room.history_visibility"
+_PRESENT = ("invite", "join")
 _ONLY = {"types": [*events.WRITTEN, events.MEMBER, _VISIBILITY]}
 
 
@@ -45,7 +46,7 @@ class MatrixReadBack(ReadBack):
         if any(before != "join" for before, _ in changes) and await self._hides(chat, found):
             raise Unavailable(f"{me} joined {chat} too lately, and the room hides its history")
         shown = (each for each in found if events.PREVIEW_FIELD not in dig(each, "content"))
-        return [_seen(event) for event in shown if events.is_written(event)]
+        return [_seen(event) for event in shown if events.is_written(event) or _is_arrival(event)]
 
     async def _events(self, room: str, since_ms: int) -> list[Json]:
         found, token = list[Json](), ""
@@ -63,10 +64,18 @@ class MatrixReadBack(ReadBack):
         return any(rule.get("history_visibility") in ("joined", "invited") for rule in rules)
 
 
+def _is_arrival(event: Json) -> bool:
+    before, after = events.membership_change(event, string(event, "state_key")) or ("", "")
+    return after in _PRESENT and before not in _PRESENT
+
+
 def _seen(event: Json) -> Seen:
+    key, at_ms = string(event, "event_id"), events.at_ms(event)
+    if _is_arrival(event):
+        return Arrival(id=key, at_ms=at_ms, sender=string(event, "state_key"))
     return Seen(
-        id=string(event, "event_id"),
-        at_ms=events.at_ms(event),
+        id=key,
+        at_ms=at_ms,
         sender=string(event, "sender"),
         # An edit asks for no answer; what was deleted no longer shows whether a bot wrote it.
         by_person=not (

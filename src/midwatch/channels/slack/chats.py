@@ -109,7 +109,7 @@ class Chats:
         tops: list[Json] = []
         async for page in history.top_level(self.call, chat):
             tops += page
-            joins = (each for each in page if each.get("subtype") in ("channel_join", "group_join"))
+            joins = filter(messages.is_joining, page)
             joined_us = max([joined_us, *(time_of(each) for each in joins if me.wrote(each))])
             if sum(time_of(each) <= max(after_us, joined_us) for each in tops) >= _OLDER_TOPS:
                 break

@@ -24,6 +24,10 @@ def is_written(message: Json) -> bool:
     return message.get("subtype") in _WRITTEN
 
 
+def is_joining(message: Json) -> bool:
+    return message.get("subtype") in ("channel_join", "group_join")
+
+
 def is_by_bot(message: Json) -> bool:
     is_slack = message.get("user") in ("USLACKBOT", "USLACK")
     return bool(message.get("bot_id")) or message.get("subtype") == "bot_message" or is_slack

@@ -1,6 +1,6 @@
 """The witness's view of a Slack chat."""
 
-from midwatch.channels.base import ReadBackSettings
+from midwatch.channels.base import Arrival, ReadBackSettings
 from midwatch.channels.slack import history, messages, names
 from midwatch.channels.slack.api import SLACK, Api, Json
 from midwatch.channels.slack.sender import is_preview
@@ -41,14 +41,17 @@ class SlackReadBack(ReadBack):
         return [
             _seen(chat, each)
             for each in found
-            if messages.is_written(each) and not is_preview(each)
+            if messages.is_joining(each) or (messages.is_written(each) and not is_preview(each))
         ]
 
 
 def _seen(chat: str, message: Json) -> Seen:
+    key, at_ms = names.message_id(chat, message["ts"]), history.time_of(message) // 1000
+    if messages.is_joining(message):
+        return Arrival(id=key, at_ms=at_ms, sender=messages.sender(message))
     return Seen(
-        id=names.message_id(chat, message["ts"]),
-        at_ms=history.time_of(message) // 1000,
+        id=key,
+        at_ms=at_ms,
         sender=messages.sender(message),
         by_person=not messages.is_by_bot(message),
         thread=messages.thread_of(message) or "",

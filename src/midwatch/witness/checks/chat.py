@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from midwatch.channels.base import ReadBackSettings, Senders
+from midwatch.channels.base import Arrival, ReadBackSettings, Senders
 from midwatch.channels.kinds import KINDS
 from midwatch.channels.web import CallFailed
 from midwatch.core import config
@@ -129,14 +129,17 @@ class ChatCheck(Check, frozen=True, kw_only=True):
                         raise NoPath(str(error)) from error
                     result.doubt(f"{chat} cannot be read: {error}")
                     continue
+                due = max(start, self._invited_ms(chat, seen, record))
+                seen = [each for each in seen if not isinstance(each, Arrival)]
                 count += len(seen)
                 if record:
-                    gaps = list(self._unrecorded(seen, record, start, now))
+                    gaps = list(self._unrecorded(seen, record, due, now))
                     gaps += self._unshown(chat, seen, record, start) if reader.sees_replies else ()
                 else:
-                    gaps = list(self._unanswered(seen, start, now))
+                    gaps = list(self._unanswered(seen, due, now))
                 result.findings += self._findings(chat, gaps)
-                pursued = (gap.at_ms for gap in gaps if gap.at_ms > now - _DAY_MS)
+                oldest = now - max(_DAY_MS, 2000 * self.answer_within_s)
+                pursued = (gap.at_ms for gap in gaps if gap.at_ms > oldest)
                 clear_to[chat] = max(start, min(now - _SKEW_MS, min(pursued, default=now)))
         finally:
             await reader.close()
@@ -161,6 +164,20 @@ class ChatCheck(Check, frozen=True, kw_only=True):
         if record.began_ms is None:
             raise CannotTell(f"the gateway has no channel {self._channel!r}. Set `channel`")
         return record
+
+    def _invited_ms(self, chat: str, seen: Sequence[Seen], record: Record | None) -> int:
+        """When the agent came to the chat, or 0 if that was earlier. A gateway's account is known
+        only by its replies. One that had been there before was put out, and that is a loss."""
+        stored = (
+            [m for m in record.messages if m.chat == f"{self._channel}:{chat}"] if record else []
+        )
+        keys = {message.key for message in stored}
+        receipts = {receipt.id for message in stored for receipt in message.receipts}
+        agents = {self.agent, *(each.sender for each in seen if each.id in receipts)}
+        for each in seen:
+            if each.sender in agents or each.id in keys:
+                return each.at_ms if isinstance(each, Arrival) else 0
+        return 0
 
     def _late(self, code: str, message: Seen, now: int) -> _Gap:
         is_late = now - message.at_ms > 1000 * self.answer_within_s
