@@ -229,3 +229,5 @@ async def test_reading_back_changes_nothing_and_never_falls_short(platform, tmp_
     platform.wire.cut_at = b"UID FETCH 4 "
     with pytest.raises(Unavailable):
         await reader.since(platform.chat, 0)
+    platform.wire.cut_at = b"BODY.PEEK"  # what came earlier that day is not downloaded
+    assert await reader.since(platform.chat, platform.clock.now_ms() + 60_000) == []

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _SILENT_S = 60
 _DAY_MS = 86_400_000
+_AT_ONCE = 500
 _PASSING = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]|too many|try again", re.I)
 
 
@@ -68,6 +69,15 @@ class Imap:
     async def since(self, at_ms: int) -> list[int]:
         """And some from before: a server compares whole days, in a zone of its own."""
         return await self._search("SINCE", instant(max(at_ms - _DAY_MS, 0)).date())
+
+    async def filed_since(self, at_ms: int) -> list[int]:
+        """Just those, for the price of asking when each was filed."""
+        uids, found = await self.since(at_ms), dict[int, Any]()
+        for start in range(0, len(uids), _AT_ONCE):
+            some = uids[start : start + _AT_ONCE]
+            found |= await self._ask(self._client.fetch, some, ["INTERNALDATE"])
+        filed = ((uid, found.get(uid, {}).get(b"INTERNALDATE")) for uid in uids)
+        return [uid for uid, at in filed if at is None or at.timestamp() * 1000 >= at_ms]
 
     async def fetch(self, uid: int, most_bytes: int) -> Fetched:
         """The start of a mail. It stays unread."""

@@ -30,21 +30,16 @@ class EmailReadBack(ReadBack):
 
     def __init__(self, account: servers.Account) -> None:
         self._account = account
-        # A mail never changes, so each is fetched once: by mailbox, then UIDVALIDITY and UID.
-        self._known: dict[str, dict[tuple[int, int], Seen]] = {}
 
     async def since(self, chat: str, since_ms: int) -> list[Seen]:
-        known = self._known.setdefault(chat, {})
-        async with Imap(self._account) as imap:
-            validity = await imap.select(chat, only_to_read=True)
-            listed = [(validity, uid) for uid in await imap.since(since_ms)]
-            for mail in listed:
-                if mail not in known:
-                    fetched = await imap.fetch(mail[1], HEAD_BYTES)
-                    known[mail] = _seen(await asyncio.to_thread(Head, *fetched))
-        self._known[chat] = known = {mail: known[mail] for mail in listed}
         earliest_ms = since_ms // 1000 * 1000  # a mail's time is in whole seconds
-        found = {each.id: each for each in known.values() if each.at_ms >= earliest_ms}
+        found = {}
+        async with Imap(self._account) as imap:
+            await imap.select(chat, only_to_read=True)
+            for uid in await imap.filed_since(earliest_ms):
+                mail = _seen(await asyncio.to_thread(Head, *await imap.fetch(uid, HEAD_BYTES)))
+                if mail.at_ms >= earliest_ms:
+                    found[mail.id] = mail
         return sorted(found.values(), key=lambda each: each.at_ms)
 
 
