@@ -2,21 +2,35 @@
 
 import asyncio
 import socket
+import tomllib
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from midwatch.agents.function import FunctionSettings
 from midwatch.conformance.platform import Platform
+from midwatch.core.clock import Clock
+from midwatch.core.config import Table
 from midwatch.core.errors import Unavailable
 from midwatch.core.states import MESSAGE_STATES, MOVING
 from midwatch.core.types import Message, Reply, Turn
 from midwatch.core.work import Inbound
 from midwatch.server import config
 from midwatch.server.service import Service
+from midwatch.witness.checks.base import Look
+from midwatch.witness.checks.chat import ChatCheck
+from midwatch.witness.sources.gateway.check import GatewayCheck
 
 NAME = "chat"
 _WITHIN_S = 60
+
+
+class _Later(Clock):
+    def __init__(self, clock: Clock) -> None:
+        self._at_ms = clock.now_ms() + 3_600_000
+
+    def now_ms(self) -> int:
+        return self._at_ms
 
 
 class Bench:
@@ -108,6 +122,19 @@ class Bench:
     async def problems(self) -> list[str]:
         found = self.service.parts.routes.channels[NAME].problems()
         return [f"{each.code}: {each.detail}" for each in found]
+
+    async def witness(self) -> list[str]:
+        """What `midwatch check` would find in the chat, an hour from now."""
+        platform, folder = self.platform, self.file.parent
+        keys = tomllib.loads(platform.read_back() or "")
+        keys["kind"] = tomllib.loads(platform.table())["kind"]
+        chat = {"platform": keys, "chats": [platform.chat], "gateway": "gateway", "channel": NAME}
+        check = Table({"name": "chat", **chat}, self.file).parse(ChatCheck)
+        gateway = GatewayCheck(name="gateway", home=folder / "gateway-state")
+        look = Look(clock=_Later(platform.clock), once=True, checks={"gateway": gateway})
+        result = await check.run(look)
+        assert result.doubts == []
+        return [f"{each.code}: {each.detail}" for each in result.findings]
 
     async def texts(self) -> list[str]:
         return [each.strip() for each in await self.platform.replies() if isinstance(each, str)]

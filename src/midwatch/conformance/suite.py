@@ -9,6 +9,7 @@ from typing import Literal
 import pytest
 import pytest_asyncio
 
+from midwatch.channels.base import Arrival
 from midwatch.channels.kinds import KINDS
 from midwatch.conformance.bench import NAME, Bench
 from midwatch.conformance.platform import Platform
@@ -193,7 +194,8 @@ class ChannelSuite:
         (message,) = await bench.settled(1)
         await (reading := reader.parse(shape).build(platform.clock)).open()
         try:
-            asked, *answers = await reading.since(platform.chat, began_ms - 2_000)
+            seen = await reading.since(platform.chat, began_ms - 2_000)
+            asked, *answers = (each for each in seen if not isinstance(each, Arrival))
             assert await reading.since(platform.chat, began_ms + 7 * 86_400_000) == []
         finally:
             await reading.close()
@@ -205,6 +207,24 @@ class ChannelSuite:
         assert [(each.id, each.by_person and each.sender == asked.sender) for each in answers] == (
             receipts
         )
+
+    async def test_the_witness_pages_for_a_loss_and_for_nothing_else(self, bench: Bench) -> None:
+        if bench.platform.read_back() is None:
+            return
+        file = Attachment("a.bin", b"123", "application/octet-stream")
+        bench.reply = lambda turn: Reply("here", turn.attachments)
+        await bench.platform.say("psst", "stranger")
+        await bench.platform.say("", file=file)
+        *_, message = await bench.settled(2)
+        channel = bench.service.parts.routes.channels[NAME]
+        address = channel.address(message.conversation)
+        if handle := await channel.preview(address, "Once", None):
+            await channel.retract(address, handle)
+        await bench.crash()
+        assert await bench.witness() == []
+        await bench.platform.say("lost")
+        (found,) = await bench.witness()
+        assert found.startswith("unrecorded: 1 message(s)")
 
 
 async def _never(*_: object, **__: object) -> None:
