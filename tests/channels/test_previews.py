@@ -54,8 +54,8 @@ async def test_none_shows_for_a_silence_or_when_turned_off(begin, rig, board, wo
 
 async def test_one_that_a_crash_leaves_is_removed_once_that_is_possible(begin, rig, clock, board):
     await begin("Once")
-    await rig.crash()
     board.error = Unavailable("down")
+    await rig.crash()
     await rig.start()
     await clock.run(1)
     assert board.shown() == ["Once …"]
