@@ -4,6 +4,7 @@ from midwatch.core.errors import ConfigError, Hopeless, InvalidInput, Unavailabl
 from tests.channels.slack.fake import APP_TOKEN, TOKEN
 from tests.channels.slack.support import idle
 from tests.channels.slack.workspace import ANN, BOT, BOT_ID, DM, OTHER_BOT, ROOM
+from tests.support.rig import for_ever
 
 
 async def test_case_5_a_retry_may_be_the_only_copy(rig, slack, clock, start):
@@ -56,6 +57,16 @@ async def test_in_a_group_only_mentions_and_the_bot_s_own_threads_count(rig, sla
         slack.add(ROOM, "and then?", thread_ts=thread)
     found = await rig.until_states("silent", "answered", "answered", "silent", *["answered"] * 2)
     assert len(found[0].text) == 200
+
+
+async def test_a_stop_outside_any_thread_stops_the_latest(rig, slack, start):
+    await start()
+    rig.reply, ts = for_ever, slack.add(ROOM, f"<@{BOT}> go on")
+    await rig.until_states("running")
+    for _ in range(2):
+        slack.add(ROOM, f"<@{BOT}> /stop")
+    await rig.until_states("cancelled", "answered", "answered")
+    assert [each["thread_ts"] for each in slack.space.ours(ROOM)] == [ts, ts]
 
 
 async def test_with_groups_all_no_mention_is_needed(rig, slack, start):

@@ -141,7 +141,7 @@ class Chats:
                 lively = _latest(lively, thread, _LIVELY_THREADS)
                 if thread in ours:
                     ours = _latest(ours, thread, _OUR_THREADS)
-            elif not names.is_direct(chat):
+            elif not (names.is_direct(chat) or messages.is_stop(inbound.text)):
                 ours = _latest(ours, message["ts"], _OUR_THREADS)
         if not batch:
             return []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -33,6 +33,10 @@ def is_by_bot(message: Json) -> bool:
     return bool(message.get("bot_id")) or message.get("subtype") == "bot_message" or is_slack
 
 
+def is_stop(text: str) -> bool:
+    return text.strip().lower() == "/stop"
+
+
 def sender(message: Json) -> str:
     return str(message.get("user") or message.get("bot_id") or "")
 
@@ -52,8 +56,8 @@ class Reader(NamedTuple):
     me: Me
     only_when_mentioned: bool
 
-    def read(self, chat: str, message: Json, our_threads: Collection[str]) -> Inbound | None:
-        """None for our own messages and Slack's notices."""
+    def read(self, chat: str, message: Json, our_threads: Sequence[str]) -> Inbound | None:
+        """None for our own messages and Slack's notices. The latest of `our_threads` is last."""
         if not is_written(message) or self.me.wrote(message):
             return None
         if not (names.CHAT.fullmatch(chat) and names.micros(message.get("ts"))):
@@ -64,7 +68,7 @@ class Reader(NamedTuple):
             key = names.message_id(chat, message["ts"])
             return unreadable(self.channel, message, describe(error), key)
 
-    def _read(self, chat: str, message: Json, our_threads: Collection[str]) -> Inbound:
+    def _read(self, chat: str, message: Json, our_threads: Sequence[str]) -> Inbound:
         ts, thread, direct = message["ts"], thread_of(message), names.is_direct(chat)
         files, described = _files(message)
         text, quoted = self._text(message), _attached(message)
@@ -76,6 +80,8 @@ class Reader(NamedTuple):
             verdict = Verdict("silent", "not addressed to the bot")
         elif not (text or files):
             verdict = Verdict("silent", "no text or file")
+        elif not (direct or thread) and our_threads and is_stop(text):
+            thread = our_threads[-1]  # a thread of its own would hold nothing to stop
         elif not direct:
             thread = thread or ts  # so the reply opens a thread, and leaves the channel in peace
         profile = message.get("user_profile") or message.get("bot_profile") or {}
