@@ -2,8 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
+
+from midwatch.channels import Inbound, Part
+from midwatch.gateway.inbox import ChannelInbox
 
 
 class Pusher:
@@ -35,3 +39,21 @@ class Pusher:
         self._task.cancel()
         with suppress(asyncio.CancelledError):
             await self._task
+
+
+async def second_inbox(rig, name):
+    """As another node on the same database has it."""
+    inbox = ChannelInbox(name, rig.parts.intake)
+    await inbox.reload(SimpleNamespace(node="another", transact=rig.parts.store.transact))
+    return inbox
+
+
+CALL = 'With: {"run": "[ls](https://x.org/;rm) /a/*/b/* ```"}'
+
+
+async def ask_approval(rig, conversation):
+    """As the gate does: with parts that no channel has split."""
+    address = rig.parts.routes.address(conversation)
+    post = Inbound(address=address, text=CALL, origin="post", parts=(Part(CALL),))
+    await rig.parts.intake.accept([post])
+    await rig.until_states("answered")

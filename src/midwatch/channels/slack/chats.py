@@ -61,6 +61,7 @@ class Chats:
     async def take(self, chat: str, event: Json, inbox: Inbox) -> None:
         async with self._locks[chat]:
             try:
+                await inbox.keep([])  # any node may have taken this chat's last event
                 if chat not in self._up_to_date and names.CHAT.fullmatch(chat):
                     with suppress(SlackError):  # better out of order than withheld
                         await self._catch_up(chat, inbox)
@@ -108,7 +109,7 @@ class Chats:
         tops: list[Json] = []
         async for page in history.top_level(self.call, chat):
             tops += page
-            joins = (each for each in page if each.get("subtype") in ("channel_join", "group_join"))
+            joins = filter(messages.is_joining, page)
             joined_us = max([joined_us, *(time_of(each) for each in joins if me.wrote(each))])
             if sum(time_of(each) <= max(after_us, joined_us) for each in tops) >= _OLDER_TOPS:
                 break
@@ -140,7 +141,7 @@ class Chats:
                 lively = _latest(lively, thread, _LIVELY_THREADS)
                 if thread in ours:
                     ours = _latest(ours, thread, _OUR_THREADS)
-            elif not names.is_direct(chat):
+            elif not (names.is_direct(chat) or messages.is_stop(inbound.text)):
                 ours = _latest(ours, message["ts"], _OUR_THREADS)
         if not batch:
             return []
