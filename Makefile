@@ -23,9 +23,9 @@ lint: .venv/dev.ok
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev.ok
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/memory.py
+# A missed target makes it exit 1, which must not stop the other benchmarks.
+bench: .venv/dev.ok .peers/bench/ok
+	-$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python benchmarks/background.py
 	$(BIN)/python benchmarks/meter.py
 	$(BIN)/python benchmarks/gate.py
@@ -50,6 +50,12 @@ prove: .venv/dev.ok
 .venv/dev.ok: .venv/pip.ok pyproject.toml constraints.txt
 	$(PIP) -e '.[dev]'
 	@touch $@ .venv/run.ok
+
+.peers/bench/ok: pyproject.toml benchmarks/constraints.txt
+	$(PYTHON) -m venv .peers/bench
+	.peers/bench/bin/python -m pip install --quiet --disable-pip-version-check -c benchmarks/constraints.txt \
+		$$($(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["bench"])')
+	@touch $@
 
 .peers/hermes/ok: tests/peers/hermes-requirements.txt
 	$(PYTHON) -m venv .peers/hermes

@@ -1,0 +1,1 @@
+"""Every speed target, measured: `python -m benchmarks.speed`. Linux only."""

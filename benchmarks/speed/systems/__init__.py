@@ -1,0 +1,1 @@
+"""One module for each system that is compared. Each has `run(trial)`."""
