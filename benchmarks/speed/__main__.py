@@ -22,6 +22,7 @@ def main() -> int:
     add("--quick", action="store_true", help="tiny sizes, only to see that it works")
     add("--runs", type=int, help="how many to take medians of (3; with --quick, 1)")
     add("--only", action="append", choices=compare.SYSTEMS, help="compare only these systems")
+    add("--tune", action="append", type=compare.tuning, default=[], help="such as poll_ms=50")
     add("--cache", type=Path, default=ROOT / ".peers/stores", help="keeps the store of a million")
     add("--rivals", type=Path, default=ROOT / ".peers/bench", help="the rivals' venv")
     options = parser.parse_args()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks.speed import report
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.report import NOT_MEASURED, Figures, Target
-from benchmarks.speed.trial import require
+from benchmarks.speed.trial import SENDERS, require
 
 
 class System(NamedTuple):
@@ -28,35 +28,39 @@ class System(NamedTuple):
     def is_rival(self) -> bool:
         return self.module.startswith("on_")
 
+    def tuned(self, changes: dict[str, int]) -> "System":
+        return self._replace(options={k: changes.get(k, v) for k, v in self.options.items()})
 
-_DBOS = {"poll_ms": 10, "senders": 1}
+
+# Polling often costs DBOS throughput, so it does that only while latency is measured.
+_DBOS = {"poll_ms": 100, "latency_poll_ms": 10, "senders": 1}
 _NO_ORDER = "no order in a conversation"
 SYSTEMS = {
-    "raw": System("Raw batched SQLite", "raw", 10_000, 300, {}, less="it only writes the rows"),
-    "midwatch": System("Midwatch, SQLite", "embedded", 10_000, 500, {"turns": 100}),
+    "raw": System("Raw batched SQLite", "raw", 10_000, 100, {}, less="it only writes the rows"),
+    "midwatch": System("Midwatch, SQLite", "embedded", 10_000, 300, {"turns": 100}),
     "midwatch-reading": System(
         "The same, reading each reply", "embedded", 10_000, 100, {"turns": 100, "read_each": 1}
     ),
     "midwatch-16": System("The same, 16 turns (default)", "embedded", 10_000, 100, {"turns": 16}),
-    "dbos": System("DBOS, SQLite", "on_dbos", 500, 50, _DBOS),
+    "dbos": System("DBOS, SQLite", "on_dbos", 400, 30, _DBOS),
     "dbos-unordered": System(
-        "The same, unpartitioned", "on_dbos", 500, 50, _DBOS | {"unordered": 1}, less=_NO_ORDER
+        "The same, unpartitioned", "on_dbos", 300, 10, _DBOS | {"unordered": 1}, less=_NO_ORDER
     ),
     "huey": System(
         "huey, SQLite",
         "on_huey",
-        2_000,
-        200,
-        {"poll_ms": 1, "workers": 1},
-        less=f"{_NO_ORDER} with several workers; no dedupe; a crash loses the running task",
+        1_500,
+        100,
+        {"poll_ms": 1, "workers": 4},
+        less=f"{_NO_ORDER}; no dedupe; a crash loses the running task",
     ),
-    "midwatch-pg": System("Midwatch, PostgreSQL", "embedded", 5_000, 200, {"turns": 100}, True),
-    "dbos-pg": System("DBOS, PostgreSQL", "on_dbos", 500, 50, _DBOS, True),
+    "midwatch-pg": System("Midwatch, PostgreSQL", "embedded", 5_000, 100, {"turns": 100}, True),
+    "dbos-pg": System("DBOS, PostgreSQL", "on_dbos", 400, 30, _DBOS, True),
     "procrastinate": System(
         "procrastinate, PostgreSQL",
         "on_procrastinate",
-        500,
-        100,
+        400,
+        50,
         {"poll_ms": 50, "workers": 8, "senders": 4},
         True,
         less="no dedupe of finished jobs; the reply and the job's end are separate commits",
@@ -64,18 +68,28 @@ SYSTEMS = {
 }
 
 
+def tuning(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if int(value) < 1 or not any(name in system.options for system in SYSTEMS.values()):
+        raise ValueError(text)
+    if name == "senders" and SENDERS % int(value):  # each conversation needs a single sender
+        raise ValueError(text)
+    return name, int(value)
+
+
 def measure(bench: Bench) -> list[Target]:
     chosen = [name for name in bench.options.only or SYSTEMS if _can_run(bench, SYSTEMS[name])]
+    tuned = {name: SYSTEMS[name].tuned(dict(bench.options.tune)) for name in chosen}
     runs: dict[str, list[Figures]] = {name: [] for name in SYSTEMS}
     settings = {}
     for number in range(bench.runs):
         for name in chosen[:: -1 if number % 2 else 1]:
-            figures, settings[name] = once(bench, SYSTEMS[name])
+            figures, settings[name] = _once(bench, tuned[name])
             runs[name].append(figures)
     rows = {found["rows"] for found in settings.values() if "rows" in found}
     require(len(rows) <= 1, f"the raw limit no longer writes Midwatch's rows: {rows}")
     report.table([_figures(SYSTEMS[name], runs[name]) for name in chosen])
-    report.table([_terms(SYSTEMS[name], settings[name], runs[name]) for name in chosen])
+    report.table([_terms(tuned[name], settings[name], runs[name]) for name in chosen])
     return _targets(runs)
 
 
@@ -89,7 +103,7 @@ def _can_run(bench: Bench, system: System) -> bool:
     return False
 
 
-def once(bench: Bench, system: System) -> tuple[Figures, dict[str, str]]:
+def _once(bench: Bench, system: System) -> tuple[Figures, dict[str, str]]:
     with bench.folder() as folder, bench.database() if system.postgres else nullcontext() as url:
         return bench.trial(
             bench.options.rivals.absolute() / "bin/python" if system.is_rival else sys.executable,

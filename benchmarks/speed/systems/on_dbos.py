@@ -2,6 +2,7 @@
 conversation. With the option `unordered`, the queue has no partitions."""
 
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.metadata import version
@@ -54,6 +55,9 @@ def run(trial: Trial) -> None:
             for lasts in list(pool.map(send, range(senders))):
                 for handle in lasts.values():
                     read(handle)
+        before_s, poll_s = poll_s, trial.options["latency_poll_ms"] / 1000
+        queue.set_polling_interval_sec(poll_s)
+        time.sleep(1 + 10 * before_s)  # it comes down by a tenth at each poll
         for message in trial.singles():
             read(submit(message))
         trial.check_stored(sum(w.output == REPLY for w in DBOS.list_workflows(status="SUCCESS")))
