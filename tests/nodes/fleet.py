@@ -6,7 +6,7 @@ import json
 import random
 import signal
 import time
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 
 import psycopg
 
@@ -20,13 +20,14 @@ from tests.support.postgres import PostgresServer
 from tests.support.process import GatewayProcess
 
 _CHATS = 40
-_EVERY_S = 0.07
+_EVERY_S = 0.12
 _WITHIN_S = 60
 
 
 class Fleet:
     def __init__(self, folder, seed):
         self.folder, self.random, self.history = folder, random.Random(seed), History()
+        self._answered = 0
         self.takeovers = {}  # by fault: the seconds until another node had its work
         self.repeats = {}  # by fault: the turns that were run again
 
@@ -65,8 +66,10 @@ class Fleet:
         self.server = await asyncio.to_thread(PostgresServer, durable=False)
         stack.callback(self.server.remove)
         self.database = self.server.new_database()
+        self._connect()
+        stack.callback(lambda: self._db.close())
         self.telegram, self.model = Telegram(self.history, 1), Model(self.history)
-        self.model.piece_s = 0.05
+        self.model.piece_s = 0.1
         for fake in (self.telegram, self.model):
             await fake.open()
             stack.push_async_callback(fake.close)
@@ -81,7 +84,7 @@ class Fleet:
 
     def _config(self, database):
         return (
-            f'database = "{database}"\n[lanes]\nchat = 4\n[turns]\nhistory_chars = 1000\n'
+            f'database = "{database}"\n[lanes]\nchat = 16\n[turns]\nhistory_chars = 1000\n'
             f'[agent]\nkind = "openai"\nurl = "{self.model.url}/v1"\nmodel = "m"\n'
             f'[channels.telegram]\ntoken = "{TOKEN}"\napi_url = "{self.telegram.url}"\n'
             'allow = ["*"]'
@@ -95,19 +98,26 @@ class Fleet:
             await asyncio.sleep(_EVERY_S)
 
     def _ask(self, sql):
+        return self._db.execute(sql).fetchall()
+
+    def _connect(self):
         options = "-c search_path=midwatch"
-        with closing(psycopg.connect(self.database, autocommit=True, options=options)) as db:
-            return db.execute(sql).fetchall()
+        self._db = psycopg.connect(self.database, autocommit=True, options=options)
 
     async def _until(self, condition):
-        assert await self.history.until(condition, _WITHIN_S), [n.lines[-5:] for n in self.nodes]
+        """Not at every event: this loop also carries the gateways' lines to the database."""
+        deadline = time.monotonic() + _WITHIN_S
+        while not condition():
+            assert time.monotonic() < deadline, [node.lines[-5:] for node in self.nodes]
+            await asyncio.sleep(0.1)
 
     async def _caught_up(self):
         """Whatever has been said by now, and a little more."""
         count = len(self.history.asks)
         await self.history.until(lambda: len(self.history.asks) > count + 5, 1)
-        for ask in list(self.history.asks.values()):
+        for ask in list(self.history.asks.values())[self._answered :]:
             await self._until(lambda ask=ask: self.history.answers(ask))
+            self._answered += 1
 
     def _repeated(self):
         return sum(ask.model_calls - 1 for ask in self.history.asks.values() if ask.model_calls)
@@ -140,10 +150,12 @@ class Fleet:
 
     async def restart_database(self):
         """It stays away for longer than a lease."""
+        self._db.close()
         await asyncio.to_thread(self.server.stop)
         count = len(self.history.asks)
         await self._until(lambda: len(self.history.asks) > count + 11 / _EVERY_S)
         await asyncio.to_thread(self.server.start)
+        self._connect()
 
     async def kill(self):
         await (node := await self._busy_owner()).end()

@@ -96,6 +96,9 @@ class Inbox(Protocol):
         """Store all of it, and set these cursors (None removes one) in the same commit. Or raise
         Unavailable, and leave the cursors. Giving a message again is always safe."""
 
+    async def refresh(self) -> None:
+        """Take in what other nodes have done to the cursors, as they may through `hook`."""
+
     async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
         """For a channel that can acknowledge part of a batch, and keeps to the limits itself."""
 

@@ -42,15 +42,16 @@ class ChannelInbox:
         self.began_ms = int(stored[BEGAN])
         self.cursors = {name: at for name, at in stored.items() if not name.startswith(OURS)}
 
+    async def refresh(self) -> None:
+        if self._shared:
+            await self.reload(self._shared)
+
     async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
         return await self._intake.accept(batch)
 
     async def keep(
         self, batch: Sequence[Inbound], cursors: Mapping[str, str | None] = {}
     ) -> list[Accepted]:
-        """Given nothing at all, it takes in what other nodes have done to the cursors."""
-        if self._shared and not (batch or cursors):
-            await self.reload(self._shared)
         moves = (self._channel, cursors) if cursors else None
         results = await self._intake.accept([_fitted(each) for each in batch], moves)
         for result in results:

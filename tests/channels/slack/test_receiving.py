@@ -143,3 +143,13 @@ async def test_a_mistake_in_the_settings_names_its_fix(rig, slack):
     ]:
         with pytest.raises(ConfigError, match=fix):
             await rig.start(head + keys)
+
+
+async def test_case_17_a_bot_that_writes_outside_threads_meets_the_loop_limit(
+    rig, slack, clock, start
+):
+    await start()
+    for _ in range(7):
+        slack.add(ROOM, f"<@{BOT}> beep", None, subtype="bot_message", bot_id=OTHER_BOT)
+    await idle(clock, 130)
+    await rig.until_states(*["answered"] * 6, "rejected")

@@ -85,7 +85,7 @@ class Receiver:
             return
         async with self._lock("pushes", said.chat):
             try:
-                await inbox.keep([])  # any node may have taken this chat's last push
+                await inbox.refresh()  # any node may have taken this chat's last push
                 await self._meet(said.chat, inbox, direct=direct)
                 if self._is_behind(said.chat):
                     await self._catch_up_before(said, inbox)
@@ -127,7 +127,7 @@ class Receiver:
     async def _catch_up_all(self, inbox: Inbox) -> None:
         """One chat that cannot be read holds up no other."""
         failure: CallFailed | None = None
-        await inbox.keep([])  # other nodes take pushes too
+        await inbox.refresh()  # other nodes take pushes too
         try:
             await self._list_groups(inbox)
         except CallFailed as error:

@@ -61,7 +61,7 @@ class Chats:
     async def take(self, chat: str, event: Json, inbox: Inbox) -> None:
         async with self._locks[chat]:
             try:
-                await inbox.keep([])  # any node may have taken this chat's last event
+                await inbox.refresh()  # any node may have taken this chat's last event
                 if chat not in self._up_to_date and names.CHAT.fullmatch(chat):
                     with suppress(SlackError):  # better out of order than withheld
                         await self._catch_up(chat, inbox)

@@ -82,7 +82,7 @@ class Reader(NamedTuple):
             verdict = Verdict("silent", "no text or file")
         elif not (direct or thread) and our_threads and is_stop(text):
             thread = our_threads[-1]  # a thread of its own would hold nothing to stop
-        elif not direct:
+        elif not (direct or is_by_bot(message)):  # a new thread each time would hide a bot loop
             thread = thread or ts  # so the reply opens a thread, and leaves the channel in peace
         profile = message.get("user_profile") or message.get("bot_profile") or {}
         name = profile.get("real_name") or profile.get("name") or message.get("username") or ""

@@ -100,7 +100,7 @@ class Receiver:
     async def _read_all(self, inbox: Inbox) -> bool:
         """One chat's failure holds up no other."""
         if not self._app:
-            await inbox.keep([])  # other nodes take events too
+            await inbox.refresh()  # other nodes take events too
         began_ms, known = self._clock.now_ms(), self._chats.known(inbox)
         wanted = {"types": _EVERY_KIND, "exclude_archived": True, "limit": 200}
         listing = pages(self._chats.call, "users.conversations", "channels", **wanted)
