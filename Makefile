@@ -15,7 +15,7 @@ test-peers: .venv/dev.ok .peers/hermes/ok
 	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py tests/peers/test_attach_hermes.py tests/peers/test_relay_hermes.py tests/peers/test_backup_hermes.py tests/peers/test_gate_hermes.py $(ARGS)
 
 test-slow: .venv/dev.ok .peers/synapse/ok
-	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m slow $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ def toml_command(key, code):
     return f"{key} = {msgspec.json.encode(python(code)).decode()}\n"
 
 
+@pytest.mark.slow
 async def test_a_restart_notice_is_no_answer_and_the_seed_decides_the_messages(tmp_path):
     runs = await asyncio.gather(
         *(drill(bot_file(tmp_path, "forgets"), "kill-mid-turn", seed=seed) for seed in (1, 1, 2))
@@ -86,6 +87,7 @@ async def test_an_interrupted_drill_leaves_no_process_even_one_that_detached(tmp
     assert how == signal.SIGKILL or not list(tmp_path.glob("drill-*"))
 
 
+@pytest.mark.slow
 async def test_a_bot_that_uses_no_model_is_judged_by_its_echo(tmp_path):
     results = await drill(bot_file(tmp_path, "no-retry echoes"), "send-5xx,empty-reply")
     assert (results["send-5xx"].lost, results["empty-reply"].verdict) == (3, "skipped")

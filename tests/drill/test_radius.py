@@ -60,6 +60,7 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+@pytest.mark.slow
 async def test_real_processes_page_for_every_role_and_a_lax_check_fails_the_drill(monkeypatch):
     """The stacks run side by side, since they mostly wait."""
 

@@ -37,6 +37,7 @@ async def test_the_relay_outlives_its_bot_and_mends_what_that_would_lose(tmp_pat
         assert story(scored).count("starts the relay") == 1
 
 
+@pytest.mark.slow
 async def test_the_kill_comes_when_the_bot_confirms_and_a_relay_hides_no_loss(tmp_path):
     scored = (await drill(relayed(tmp_path, "forgets"), "kill-after-ack"))["kill-after-ack"]
     before_the_kill = story(scored)[story(scored).index("kills the target (kill -9)") - 1]
@@ -44,6 +45,7 @@ async def test_the_kill_comes_when_the_bot_confirms_and_a_relay_hides_no_loss(tm
     assert scored.verdict == "fail" and scored.lost
 
 
+@pytest.mark.slow
 async def test_a_bot_that_refuses_to_start_may_leave_new_messages_with_its_relay(tmp_path):
     scored = (await drill(relayed(tmp_path), "store-emptied"))["store-emptied"]
     assert (scored.verdict, scored.refused) == ("pass", 6)

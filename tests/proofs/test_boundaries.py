@@ -24,6 +24,7 @@ def test_the_workload_has_a_long_reply_a_retry_a_dead_letter_and_a_post():
         ("sync", "power loss"),
     ],
 )
+@pytest.mark.slow
 def test_a_death_at_any_boundary_breaks_no_promise(kind, death):
     assert (found := boundaries(kind))
     assert [breach for at in found for breach in breaches_with((*at, death))] == []

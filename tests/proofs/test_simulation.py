@@ -40,6 +40,7 @@ def test_a_seed_gives_the_same_history_in_another_process():
 
 
 @pytest.mark.parametrize("safeguard", MUTANTS)
+@pytest.mark.slow
 def test_the_simulation_fails_without_the(safeguard, monkeypatch):
     mutant = MUTANTS[safeguard]
     mutant.apply(monkeypatch)

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import aiohttp
+import pytest
 
 from midwatch.core.rules import Notices
 from tests.relay.support import config
@@ -44,6 +45,7 @@ class Bot:
             await self.call("sendMessage", chat_id=chat, text=await self.lines[chat].get())
 
 
+@pytest.mark.slow
 async def test_killing_the_relay_loses_nothing(gateway, real_telegram):
     telegram, dice = real_telegram, random.Random(1)
     asked = {chat: [f"{chat}.{number}" for number in range(EACH)] for chat in CHATS}

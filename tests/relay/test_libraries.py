@@ -73,6 +73,7 @@ class Aiogram:
 
 
 @pytest.mark.parametrize("library", [Ptb, Aiogram])
+@pytest.mark.slow
 async def test_photos_buttons_and_edits_work_in_and_out_of_an_outage(
     gateway, real_telegram, library
 ):

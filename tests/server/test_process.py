@@ -44,6 +44,7 @@ async def test_the_readmes_example_works_on_the_starter_config(gateway):
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+@pytest.mark.slow
 async def test_kill_9_at_random_loses_nothing_and_repeats_nothing_unmarked(
     gateway, real_telegram, request, backend
 ):
