@@ -3,67 +3,43 @@
 import pkgutil
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
 
-from cyclopts import App, CycloptsError
-
-from midwatch.cli.output import even_unheard, print_json
+from midwatch.cli.commands import COMMANDS, EXIT_CODES, PROMISE, overview
 from midwatch.core.errors import MidwatchError
 from midwatch.core.logs import harmless
 from midwatch.core.secrets import redact
 
-_COMMANDS = {
-    "check": "check:check",
-    "init": "init:init",
-    "up": "running:up",
-    "gateway": "running:gateway",
-    "chat": "chat:chat",
-    "status": "status:status",
-    "messages": "messages:app",
-    "schedules": "schedules:app",
-    "memory": "memory:app",
-    "journal": "journal:app",
-    "migrate": "migrate:migrate",
-    "cost": "cost:cost",
-    "why": "decisions:why",
-    "replay": "decisions:replay",
-    "resolve": "decisions:resolve",
-    "halt": "halt:halt",
-    "resume": "halt:resume",
-    "approvals": "approvals:app",
-    "policy": "policy:app",
-    "audit": "policy:audit",
-    "mcp": "mcp:mcp",
-    "witness": "witness:app",
-    "drill": "drill:app",
-    "scratch": "scratch:app",
-    "backup": "backup:app",
-    "restore": "backup:restore",
-    "doctor": "doctor:doctor",
-    "export": "export:export",
-    "upgrade": "upgrade:upgrade",
-    "rollback": "upgrade:rollback",
-    "roles": "roles:roles",
-    "service": "service:service",
-}
+if TYPE_CHECKING:
+    from cyclopts import App
 
 
-def application(words: Sequence[str]) -> App:
+def application(words: Sequence[str]) -> "App":
     """With only the command that `words` name, if they name one: each takes time to load."""
+    from cyclopts import App
+
     app = App(
         name="midwatch",
-        help="Nothing an always-on AI agent does fails silently.",
-        help_epilogue="Exit codes: 0 fine, 1 found a failure, 2 bad usage or config, "
-        "3 could not tell.",
+        help=PROMISE,
+        help_epilogue=EXIT_CODES,
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for name in _COMMANDS.keys() & words[:1] or _COMMANDS:
-        app.command(pkgutil.resolve_name(f"midwatch.cli.{_COMMANDS[name]}"))
+    for name in COMMANDS.keys() & words[:1] or COMMANDS:
+        app.command(pkgutil.resolve_name(f"midwatch.cli.{COMMANDS[name]}"))
     return app
 
 
 def main() -> NoReturn:
+    if sys.argv[1:] in ([], ["--help"], ["-h"]):
+        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as out:
+            print(overview(), file=out)
+        sys.exit(0)
+    from cyclopts import CycloptsError
+
+    from midwatch.cli.output import even_unheard, print_json
+
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
@@ -85,6 +61,8 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, code: int) -> int:
+    from midwatch.cli.output import print_json
+
     print(f"midwatch: {harmless(redact(message))}", file=sys.stderr)
     if "--json" in sys.argv:
         print_json({"error": redact(message)})

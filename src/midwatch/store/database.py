@@ -36,6 +36,9 @@ class Connection(Protocol):
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None: ...
 
+    def together(self) -> AbstractContextManager[object]:
+        """The writes within may go as one, and an error of theirs be raised only on leaving."""
+
     def announce(self) -> None:
         """On commit, tell whoever listens."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cache
 from threading import Event
 from typing import Any
@@ -228,6 +228,9 @@ class PostgresConnection:
             ((self.server_ms,),) = cursor.fetchall()
             return
         raise StoreRefused(f"{self._database.name} is held up by another gateway's transaction")
+
+    def together(self) -> AbstractContextManager[object]:
+        return self._db.pipeline()
 
     def announce(self) -> None:
         self._announcing = True

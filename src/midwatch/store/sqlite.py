@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -176,6 +176,9 @@ class SqliteConnection:
         sql, names, _ = _compiled(query)
         values: Any = map(itemgetter(*names), params)
         self._db.executemany(sql, values)
+
+    def together(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def announce(self) -> None:
         """Nobody listens."""

@@ -28,6 +28,7 @@ from midwatch.store.tx import Tx
 
 _ROW_WIDTH = len(MessageRow.__struct_fields__)
 _TEND_ROWS = 200
+_OUTLOOK_LANES: tuple[Lane, ...] = ("chat", "follow-up", "scheduled", "maintenance")
 _PATIENCE_WHILE_RUNNING = 5  # a turn that is under way gets this many times `tell_after`
 
 
@@ -47,20 +48,20 @@ def lease(tx: Tx, free: Mapping[Lane, int], agent_up: bool = True) -> Lease:
     free = {lane: slots for lane, slots in free.items() if slots > 0}
     due = {"now": tx.now, "last": tx.rules.turns.attempts - 1, "halted": list(tx.halts)}
     due["agent_up"] = int(agent_up)
-    ((first_due_at, due_at),) = tx.run("outlook", now=tx.now)
+    ((first_due_at, due_at, has_callbacks, *has_work),) = tx.run("outlook", now=tx.now)
     found = []
     if first_due_at != due_at:
         found = tx.run("due_suspect", lanes=list(free), **due)
     taken = Counter(columns[_ROW_WIDTH + 1] for columns in found)
-    if agent_up and (limit := free.get("follow-up", 0) - taken["follow-up"]):
+    if has_callbacks and agent_up and (limit := free.get("follow-up", 0) - taken["follow-up"]):
         callbacks = tx.run("due_callbacks", **due, limit=limit)
         firsts = {MessageRow(*c[:_ROW_WIDTH]).conversation: c for c in reversed(callbacks)}
         found += firsts.values()
         taken["follow-up"] += len(firsts)
         due_at = tx.now if len(firsts) < len(callbacks) else due_at
-    for lane, slots in free.items():
-        limit = slots - taken[lane]
-        found += tx.run("due_jobs", lane=lane, **due, limit=limit)
+    for lane, is_waiting in zip(_OUTLOOK_LANES, has_work, strict=True):
+        if is_waiting and lane in free:
+            found += tx.run("due_jobs", lane=lane, **due, limit=free[lane] - taken[lane])
     jobs = [job for columns in found if (job := _start(tx, columns))]
     if len(jobs) < len(found):
         return Lease(jobs, 0)

@@ -67,8 +67,10 @@ class Tx:
         self._deferred.setdefault(query, []).append(params)
 
     def _flush(self) -> None:
-        for query in sorted(self._deferred, key=_DEFERRABLE.index):
-            self.db.run_many(query, self._deferred.pop(query))
+        if self._deferred:
+            with self.db.together():
+                for query in sorted(self._deferred, key=_DEFERRABLE.index):
+                    self.db.run_many(query, self._deferred.pop(query))
 
     def hold(self, token: object) -> None:
         """Note whose lease it is."""

@@ -121,9 +121,18 @@ WHERE m.due_at > 0 AND m.due_at <= :now AND m.crashes > 0 AND m.attempts >= :las
 ORDER BY m.due_at LIMIT 1;
 
 -- Of the messages that were put off: the first to fall due, and the first that is not due yet.
+-- name: ready
+state = 'queued' AND head_at IS NOT NULL;
+
+-- The next two times that something is due; whether callbacks wait; and whether work does, by lane.
 -- name: outlook
 SELECT (SELECT min(due_at) FROM messages WHERE due_at > 0),
-       (SELECT min(due_at) FROM messages WHERE due_at > 0 AND due_at > :now);
+       (SELECT min(due_at) FROM messages WHERE due_at > 0 AND due_at > :now),
+       EXISTS (SELECT 1 FROM messages WHERE state = 'queued' AND origin = 'callback'),
+       EXISTS (SELECT 1 FROM messages WHERE lane = 'chat' AND {ready}),
+       EXISTS (SELECT 1 FROM messages WHERE lane = 'follow-up' AND {ready}),
+       EXISTS (SELECT 1 FROM messages WHERE lane = 'scheduled' AND {ready}),
+       EXISTS (SELECT 1 FROM messages WHERE lane = 'maintenance' AND {ready});
 
 -- name: insert_file
 INSERT INTO files (id, message, outbound, name, media_type, handle, data)
