@@ -22,10 +22,14 @@ class Report(Struct):
     faults: list[str] = []
 
 
+def count_states(db: Connection) -> dict[str, int]:
+    return dict(zip(MESSAGE_STATES, db.run("count_states")[0], strict=True))
+
+
 def invariants(db: Connection) -> list[str]:
     broken = [name for name in queries() if name.startswith("broken_")]
     faults = [fault for name in broken for (fault,) in db.run(name)]
-    counted, stored = dict(db.run("counters")), dict(db.run("count_states"))
+    counted, stored = dict(db.run("counters")), count_states(db)
     return faults + [
         f"{stored.get(state, 0):,} messages are {state}, where {counted.get(state, 0):,} should be"
         for state in MESSAGE_STATES

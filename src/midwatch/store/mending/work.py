@@ -5,6 +5,7 @@ from collections.abc import Collection
 from midwatch.core.states import MESSAGE_STATES, MessageState
 from midwatch.core.work import Part
 from midwatch.store import rows, sends
+from midwatch.store.audit import count_states
 from midwatch.store.relay.calls import FIRST_PROVISIONAL
 from midwatch.store.restoring import Unfinished
 from midwatch.store.rows import MessageRow
@@ -15,7 +16,7 @@ _LEAP = 1_000_000  # past the numbers of lost rows, which a client may have as i
 
 
 def recount(tx: Tx) -> None:
-    stored = dict(tx.run("count_states"))
+    stored = count_states(tx.flushed)
     for state in MESSAGE_STATES:
         tx.counters[state] = stored.get(state, 0)
     ((highest, provisional),) = tx.run("highest_numbers")

@@ -1,7 +1,13 @@
 -- What the schema cannot enforce. Each "broken_" query finds one example, or nothing.
 
+-- In the order of MESSAGE_STATES. GROUP BY would sort every message in memory.
 -- name: count_states
-SELECT state, count(*) FROM messages GROUP BY state;
+SELECT count(*) FILTER (WHERE state = 'queued'), count(*) FILTER (WHERE state = 'running'),
+    count(*) FILTER (WHERE state = 'delivering'), count(*) FILTER (WHERE state = 'held'),
+    count(*) FILTER (WHERE state = 'answered'), count(*) FILTER (WHERE state = 'silent'),
+    count(*) FILTER (WHERE state = 'merged'), count(*) FILTER (WHERE state = 'rejected'),
+    count(*) FILTER (WHERE state = 'cancelled'), count(*) FILTER (WHERE state = 'failed')
+FROM messages;
 
 -- Finds nothing, but cannot run if one of the tables that no other check reads has gone.
 -- name: broken_schema
