@@ -11,6 +11,7 @@ from midwatch.core.work import Undelivered
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
 from midwatch.store import postgres
+from midwatch.store.journal import Entry
 from tests.background.support import job
 from tests.store.conftest import Site, answer
 from tests.support.rig import Rig, for_ever, replies, telegram_table
@@ -163,3 +164,34 @@ async def test_a_relay_shares_its_store_with_nobody(stores, rig, database, teleg
         await rig.start(
             f'database = "{database}"\n[agent]\nkind = "relay"\n{telegram_table(telegram)}'
         )
+
+
+def news(event, message=None):
+    return [Entry("main", 1, 0, event, message, "{}", "", None)]
+
+
+async def test_a_turn_outlasts_an_outage_from_which_another_node_recovers_first(pair, clock):
+    async def slow(_):
+        await clock.sleep(13)
+        return "done"
+
+    a, b = await pair()
+    await b.stop()
+    a.reply = slow
+    await a.submit("hello")
+    await a.until_states("running")
+    clock.skip(12)
+    a.store.feed.pass_on(news("store.recovered"))
+    await a.until_states("answered", within_s=3)
+    assert len(a.turns) == 1
+
+
+async def test_late_news_of_a_halt_strands_no_turn(pair):
+    a, b = await pair()
+    await b.stop()
+    a.reply = for_ever
+    message = await a.submit("hello")
+    await a.until_states("running")
+    a.reply = lambda _: "done"
+    a.store.feed.pass_on(news("turn.halted", message))
+    await a.until_states("answered", within_s=3)

@@ -52,6 +52,7 @@ class Dispatcher:
         self._busy: Counter[Lane] = Counter()
         self._running: dict[int, _Running] = {}  # by fence
         self._cancelled: set[str | None] = set()  # since the current lease was asked for
+        self._dropped: list[Job] = []  # ended here, though the store may still count them as ours
         self._wake = asyncio.Event()
         self._draining = False
         self._unsure = False  # a cancellation may have been committed without our hearing of it
@@ -89,6 +90,7 @@ class Dispatcher:
 
     async def _fill_lanes(self, turns: asyncio.TaskGroup) -> float:
         await self._make_sure()
+        await self._hand_back()
         self._cancelled.clear()
         if (paused_s := self._paused_until - self._clock.monotonic()) > 0:
             return paused_s
@@ -98,13 +100,20 @@ class Dispatcher:
         lease = await self._store.persist(partial(self._store.lease, agent_up=is_up), free)
         await self._make_sure()  # the lease may be of the message behind a cancelled one
         for job in lease.jobs:
-            if job.id not in self._cancelled:
+            if job.id in self._cancelled or not self._store.holds(job.fence):
+                self._dropped.append(job)
+            else:
                 self._start(job, turns)
-        # A halt may have ended an earlier turn of the same message, and this lease still be good.
-        unbegun = Unfinished("deferred", "it was halted before it could begin")
-        if dropped := [(job, unbegun) for job in lease.jobs if job.id in self._cancelled]:
-            await self._store.persist(self._store.settle, dropped)
+        await self._hand_back()
         return _LOOK_AGAIN_S if lease.next_due_s is None else lease.next_due_s
+
+    async def _hand_back(self) -> None:
+        """What ended a turn may have been meant for an earlier one of the same message. A lease
+        that is still good would then be nobody's to end, for as long as this process lives."""
+        dropped, self._dropped = self._dropped, []
+        if dropped:
+            result = Unfinished("deferred", "its turn was called off")
+            await self._store.persist(self._store.settle, [(job, result) for job in dropped])
 
     async def _make_sure(self) -> None:
         if self._unsure:
@@ -161,12 +170,14 @@ class Dispatcher:
             self._wake.set()
             self._unsure |= any(entry.event == "store.recovered" for entry in entries)
             self._end({e.message for e in entries if e.event in _ENDING})
-            if any(entry.event in ("node.rejoined", "store.recovered") for entry in entries):
-                self._end({r.job.id for f, r in self._running.items() if not self._store.holds(f)})
+            node = self._store.node
+            if node and any(e.event in ("node.rejoined", "store.recovered") for e in entries):
+                self._end({r.job.id for f, r in self._running.items() if node.has_lost(f)})
 
     def _end(self, cancelled: set[str | None]) -> None:
         if cancelled:
             self._cancelled |= cancelled
             for running in [r for r in self._running.values() if r.job.id in cancelled]:
                 running.task.cancel()
+                self._dropped.append(running.job)
                 self._free(running.job)

@@ -46,7 +46,11 @@ class Node:
 
     def holds(self, fence: int) -> bool:
         """Whether nobody can have taken this lease over."""
-        return fence > self._void_to and self._is_in_touch()
+        return not self.has_lost(fence) and self._is_in_touch()
+
+    def has_lost(self, fence: int) -> bool:
+        """Whether it knows that this lease was taken over."""
+        return fence <= self._void_to
 
     def owns(self, channel: str) -> bool:
         return channel in self._channels and self._is_in_touch()
