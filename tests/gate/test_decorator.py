@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import midwatch
+from midwatch.core import current
 from midwatch.gate import client
 from midwatch.gate.settings import key_hash
 from tests.gate.support import KEY, Site
@@ -133,3 +134,25 @@ async def test_the_refund_example_from_its_first_message_to_why_and_replay(gatew
         assert words in told
     replayed = await gateway.cli("replay")
     assert (replayed.code, replayed.out) == (0, "0 of 8 decisions come out differently.\n")
+
+
+@pytest.mark.parametrize("is_worker", [False, True])
+async def test_an_attempt_that_has_ended_cannot_pass_for_the_next(site, monkeypatch, is_worker):
+    async def reply(turn):
+        with pytest.raises(midwatch.Denied, match="has ended"):
+            await as_attempt(turn.attempt - 1)
+        return str(await as_attempt(turn.attempt))
+
+    async def as_attempt(attempt):
+        ours = current.turn.get()._replace(attempt=attempt)
+        monkeypatch.setenv("MIDWATCH_MESSAGE_ID", ours.message)
+        monkeypatch.setenv("MIDWATCH_ATTEMPT", str(attempt))
+        before = current.turn.set(None if is_worker else ours)
+        try:
+            return await refund("A1")
+        finally:
+            current.turn.reset(before)
+
+    refund, made = tools()
+    site.rig.reply = reply
+    assert (await site.rig.ask("refund me", sender="7")).state == "answered" and len(made) == 1

@@ -36,7 +36,8 @@ class FunctionAgent(Agent):
         self._is_async = inspect.iscoroutinefunction(function)
 
     async def run(self, turn: Turn, job: Job) -> Answer:
-        current.turn.set(current.Current(job.id, *self._gateway))  # each turn is a task of its own
+        # Each turn is a task of its own.
+        current.turn.set(current.Current(job.id, job.attempt, *self._gateway))
         try:
             returned = self._function(turn) if self._is_async else await self._on_thread(turn)
             if inspect.isawaitable(returned):

@@ -135,7 +135,11 @@ def _modified(path: Path) -> int:
 
 def _take_turn(function: Callable[[Turn], object], turn: Turn) -> wire.Report:
     # For gated tools, on whichever thread or in whichever child they run.
-    os.environ.update(MIDWATCH_MESSAGE_ID=turn.message_id, MIDWATCH_CONVERSATION=turn.conversation)
+    os.environ.update(
+        MIDWATCH_MESSAGE_ID=turn.message_id,
+        MIDWATCH_ATTEMPT=str(turn.attempt),
+        MIDWATCH_CONVERSATION=turn.conversation,
+    )
     try:
         returned = function(turn)
         if isinstance(returned, Awaitable):

@@ -13,6 +13,7 @@ _WITHIN_S = 10
 
 class Current(NamedTuple):
     message: str
+    attempt: int
     url: str
     token: str
 

@@ -44,6 +44,8 @@ class Desk:
         """`exact` stands for the arguments as they came, if they had to be made fit to store."""
         approvals.tend(tx)
         asker = decisions.asker(tx, ask.message, ask.conversation)
+        if asker and ask.message and ask.attempt not in (None, asker.attempt):
+            asker = asker._replace(turn=None)  # the one that is running is a later one
         conversation = asker.conversation if asker else ask.conversation or ""
         if ask.conversation not in (None, conversation):
             raise Conflict(f"message {ask.message} is not in conversation {ask.conversation!r}")

@@ -143,9 +143,12 @@ class _Tool:
         turn = current.turn.get()
         message = turn.message if turn else os.environ.get("MIDWATCH_MESSAGE_ID")
         named = context.get("conversation") or os.environ.get("MIDWATCH_CONVERSATION") or "tools"
-        where = {"message": message} if message else {"conversation": str(named)}
+        attempt = turn.attempt if turn else _number(os.environ.get("MIDWATCH_ATTEMPT", ""))
+        where: dict[str, Any] = (
+            {"message": message, "attempt": attempt} if message else {"conversation": str(named)}
+        )
         client = Client(turn.url, turn.token) if turn else Client.from_environment()
-        return client, Ask(tool=self._name, args=args, context=context, **where)  # type: ignore[arg-type]
+        return client, Ask(tool=self._name, args=args, context=context, **where)
 
     def _failed(self, error: ToolError) -> object:
         setattr(error, _PASSED_ON, True)
@@ -155,6 +158,10 @@ class _Tool:
             setattr(instead, _PASSED_ON, True)
             raise instead from error
         return instead
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
 
 
 def _reported(client: Client, answer: Answer, error: Exception) -> ToolError:

@@ -13,6 +13,7 @@ class Ask(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_
     args: dict[str, Any] = {}
     conversation: str | None = None
     message: str | None = None
+    attempt: int | None = None  # at that message
     text: str | None = None
     together: int | None = None
     user_text: str | None = None

@@ -51,6 +51,7 @@ class Asker(NamedTuple):
     id: str
     conversation: str
     turn: int | None
+    attempt: int
     origin: Origin
     sender: str
     channel: str

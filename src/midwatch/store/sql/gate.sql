@@ -37,7 +37,7 @@ WHERE d.message = :message AND d.message IS NOT NULL AND d.turn = :turn AND d.di
   ));
 
 -- name: asker_row
-id, conversation, fence, origin, sender, channel, text;
+id, conversation, fence, attempts, origin, sender, channel, text;
 
 -- name: asker_by_id
 SELECT {asker_row} FROM messages WHERE id = :id;
