@@ -6,7 +6,7 @@ from aiohttp import web
 
 from midwatch import Unavailable
 from tests.support.model import chunk
-from tests.support.rig import telegram_table
+from tests.support.rig import Rig, telegram_table
 
 
 @pytest.fixture
@@ -62,6 +62,25 @@ async def test_one_that_a_crash_leaves_is_removed_once_that_is_possible(begin, r
     board.error = None
     await clock.run(3)
     assert board.shown() == []
+
+
+async def test_one_that_a_dead_node_leaves_is_removed_by_another(
+    rig, clock, board, model, agent, postgres_server
+):
+    toml = f'database = "{postgres_server.new_database()}"\n{agent}[channels.board]\nallow = ["*"]'
+    await rig.start(toml)
+    board.post("Tell me a story")
+    model.words.put_nowait("Once")
+    await clock.until(board.shown)
+    (folder := rig.folder / "other").mkdir()
+    other = Rig(folder, clock)
+    try:
+        await other.start(toml)
+        await rig.crash()
+        assert board.shown() == ["Once …"]
+        await clock.until(lambda: not board.shown(), within_s=12)
+    finally:
+        await other.close()
 
 
 async def test_one_that_fails_costs_the_reply_nothing(begin, rig, clock, board, model, monkeypatch):

@@ -195,3 +195,33 @@ async def test_late_news_of_a_halt_strands_no_turn(pair):
     a.reply = lambda _: "done"
     a.store.feed.pass_on(news("turn.halted", message))
     await a.until_states("answered", within_s=3)
+
+
+async def test_a_channel_moves_while_its_node_still_drains(pair, clock, telegram):
+    a, b = await pair(telegram_table(telegram))
+    a.reply = for_ever
+    await b.stop()
+    await a.submit("busy")
+    await a.until_states("running")
+    await b.start()
+    a.service.stop()
+    telegram.push("anyone?")
+    await b.until_states("running", "answered", within_s=3)
+
+
+async def test_a_stop_that_is_rolled_back_and_made_again_still_hands_back(stores):
+    a, b = stores
+    await a.accept()
+    await a.lease()
+    await asyncio.gather(a.store.stop(), a.store.retry("none such"), return_exceptions=True)
+    assert await b.states() == ["queued"]
+
+
+async def test_a_send_that_is_taken_over_wakes_the_outbox(stores, clock):
+    dead, other = stores
+    await dead.accept(channel="tg")
+    await dead.turn(answer())
+    await dead.sends()
+    Replies(other.store).on_work((woken := asyncio.Event()).set)
+    await beat(clock, 11, other)
+    assert woken.is_set()

@@ -3,7 +3,7 @@ only the final text is a send."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -14,7 +14,9 @@ from midwatch.core.logs import log
 from midwatch.core.protocols import Channel
 from midwatch.core.work import NO_REPLY, Address, Job
 from midwatch.store import cursors
+from midwatch.store.journal import Entry
 from midwatch.store.store import Store
+from midwatch.store.tx import Tx
 
 _CURSOR = "midwatch/preview/"
 _CHARS = 700  # fits every platform, even if each takes two UTF-16 units
@@ -55,13 +57,20 @@ class Previews:
         return Draft(lambda draft: self._start(self._show(channel, job, draft)))
 
     async def clear_leftovers(self, channels: Mapping[str, Channel]) -> None:
-        """Of turns that a crash cut off."""
-        live = await self._store.transact(lambda tx: tx.held_by_others(tx.node))
-        for name, channel in channels.items():
-            for key, value in (await self._store.transact(cursors.of, name)).items():
-                if key.startswith(_CURSOR) and key.removeprefix(_CURSOR) not in live:
-                    address, handle = msgspec.json.decode(value, type=tuple[Address, str])
-                    self._start(self._retract(channel, address, handle, key))
+        """Of turns that a crash cut off: now, and whenever this node finds another dead."""
+
+        def notice(entries: Sequence[Entry]) -> None:
+            if any(entry.event == "node.lost" for entry in entries):
+                self._start(self._clear(channels))
+
+        await self._clear(channels)
+        if self._store.node:
+            self._store.feed.listen(notice, own_only=True)
+
+    async def _clear(self, channels: Mapping[str, Channel]) -> None:
+        for name, key, value in await self._store.transact(_leftovers, channels):
+            address, handle = msgspec.json.decode(value, type=tuple[Address, str])
+            self._start(self._retract(channels[name], address, handle, key))
 
     async def drain(self) -> None:
         if self._tasks:
@@ -116,6 +125,16 @@ class Previews:
 
     async def _note(self, address: Address, key: str, value: str | None) -> None:
         await self._store.transact(cursors.move, address.channel, {key: value})
+
+
+def _leftovers(tx: Tx, channels: Iterable[str]) -> list[tuple[str, str, str]]:
+    live = tx.held_by_others("")
+    return [
+        (name, key, value)
+        for name in channels
+        for key, value in cursors.of(tx, name).items()
+        if key.startswith(_CURSOR) and key.removeprefix(_CURSOR) not in live
+    ]
 
 
 def _showable(text: str) -> str:

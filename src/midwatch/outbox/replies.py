@@ -7,6 +7,8 @@ from midwatch.store.journal import Entry
 from midwatch.store.sends import SendLease
 from midwatch.store.store import Store
 
+_WAKING = frozenset({"send.pending", "send.unknown", "send.dead"})
+
 
 class Replies:
     def __init__(self, store: Store) -> None:
@@ -14,7 +16,7 @@ class Replies:
 
     def on_work(self, wake: Callable[[], None]) -> None:
         def notice(entries: Sequence[Entry]) -> None:
-            if any(entry.event in ("send.pending", "send.dead") for entry in entries):
+            if any(entry.event in _WAKING for entry in entries):
                 wake()
 
         self._store.feed.listen(notice)

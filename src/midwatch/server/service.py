@@ -207,6 +207,8 @@ class Service:
             parts.intake.is_open = False
             for task in helpers:
                 task.cancel()
+            if parts.store.node:
+                parts.store.node.give_up_channels()
             deadline = clock.monotonic() + process.drain_s
             dispatcher.drain()
             await self._let_finish(turns, process.drain_s)

@@ -98,10 +98,18 @@ class Node:
 
     def _claim(self, tx: Tx) -> frozenset[str]:
         holders = {token.partition(":")[2]: node for token, node in tx.run("channel_leases")}
-        for name in sorted(set(self._wanted) - holders.keys()):
+        wanted = set(self._wanted)
+        for name in holders.keys() - wanted:
+            if holders[name] == self.id:
+                tx.run("remove_lease", token=f"channel:{name}")
+        for name in sorted(wanted - holders.keys()):
             tx.hold(f"channel:{name}")
             tx.record("channel.owned", channel=name, node=self.id)
-        return frozenset(name for name in self._wanted if holders.get(name, self.id) == self.id)
+        return frozenset(name for name in wanted if holders.get(name, self.id) == self.id)
+
+    def give_up_channels(self) -> None:
+        """At its next beat. It has stopped receiving, and its turns may take long to drain."""
+        self._wanted = ()
 
     def committed(self) -> None:
         if self._pending:

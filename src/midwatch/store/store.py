@@ -198,9 +198,9 @@ class Store:
 
     async def stop(self) -> None:
         def hand_back(tx: Tx) -> None:
-            cut_off(tx, "timeout", "the gateway was stopped", tx.node)
             if self.node:
                 self.node.leave(tx)
+            cut_off(tx, "timeout", "the gateway was stopped", holder="")
             who = {"node": self.node.id} if self.node else {}
             tx.record("node.left" if tx.run("nodes") else "gateway.stopped", **who)
 

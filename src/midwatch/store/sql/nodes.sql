@@ -20,6 +20,9 @@ SELECT token FROM leases WHERE node <> :node;
 -- name: channel_leases
 SELECT token, node FROM leases WHERE substr(token, 1, 8) = 'channel:';
 
+-- name: remove_lease
+DELETE FROM leases WHERE token = :token;
+
 -- name: remove_leases
 DELETE FROM leases WHERE node = :node;
 
