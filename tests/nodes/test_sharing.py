@@ -6,7 +6,7 @@ import json
 import psycopg
 import pytest
 
-from midwatch.core.errors import StoreLocked
+from midwatch.core.errors import StoreLocked, StoreUnusable
 from midwatch.core.work import Undelivered
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
@@ -225,3 +225,15 @@ async def test_a_send_that_is_taken_over_wakes_the_outbox(stores, clock):
     Replies(other.store).on_work((woken := asyncio.Event()).set)
     await beat(clock, 11, other)
     assert woken.is_set()
+
+
+async def test_lost_commits_are_noticed_though_others_have_taken_their_place(stores, clock):
+    a, b = stores
+    head = (await a.store.read.journal("main", 0, 0))[0]
+    await a.store.note("lost", None)
+    a.tamper(f"DELETE FROM journal WHERE seq > {head.head_seq}")
+    a.tamper(f"UPDATE chains SET head_seq = {head.head_seq}, head_hash = '{head.head_hash}'")
+    await b.accept()
+    await b.accept()
+    with pytest.raises(StoreUnusable, match="lost records"):
+        await beat(clock, 1, a)

@@ -14,7 +14,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, StoreUnusable
 from midwatch.core.files import write_private
 from midwatch.core.work import Undelivered, Unfinished
-from midwatch.store import migrations, sends, turns
+from midwatch.store import journal, migrations, sends, turns
 from midwatch.store.meter import calls
 from midwatch.store.tx import Tx
 
@@ -36,6 +36,7 @@ class Node:
         self._clock = clock
         self._beat_at: int | None = None  # of the latest one that is known to be committed
         self._proved = (0.0, 0)  # the same, by this machine's two clocks
+        self._head = (0, "")  # of the journal, at its latest commit
         self._void_to = 0  # the fences that it held before it was taken for dead
         self._pending: tuple[int, tuple[float, int], frozenset[str]] | None = None
         try:
@@ -77,7 +78,18 @@ class Node:
             if abs(tx.now - self._beat_at) >= 900 * BEAT_S:
                 self._beat(tx)
 
+    def _check_chain(self, tx: Tx) -> None:
+        """After a failover that lost commits, other nodes may have written as many again."""
+        seq, known = self._head
+        if seq == tx.chain.head_seq:
+            found = [tx.chain.head_hash]
+        else:
+            found = [e.hash for e in journal.entries_after(tx.flushed, journal.NODE, seq - 1, 1)]
+        if seq > tx.chain.floor_seq and found != [known]:
+            raise StoreUnusable("the store has lost records while the gateway was running")
+
     def _beat(self, tx: Tx) -> None:
+        self._check_chain(tx)
         tx.run("set_back_nodes", now=tx.now)
         found = {node: (beat_at, since) for node, beat_at, since in tx.run("nodes")}
         if self.id not in found:
@@ -111,7 +123,9 @@ class Node:
         """At its next beat. It has stopped receiving, and its turns may take long to drain."""
         self._wanted = ()
 
-    def committed(self) -> None:
+    def committed(self, tx: Tx) -> None:
+        last = tx.entries[-1] if tx.entries else None
+        self._head = (last.seq, last.hash) if last else (tx.chain.head_seq, tx.chain.head_hash)
         if self._pending:
             self._beat_at, self._proved, self._channels = self._pending
 

@@ -126,7 +126,7 @@ class Store:
             tx.finish()
         self._gaps.committed()
         if self.node:
-            self.node.committed()
+            self.node.committed(tx)
         self._confirmed = tx.counters["sequence"]
         self.journal_seq = tx.chain.head_seq + len(tx.entries)
 
