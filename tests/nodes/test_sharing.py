@@ -6,6 +6,7 @@ import json
 import psycopg
 import pytest
 
+import midwatch
 from midwatch.core.errors import StoreLocked, StoreUnusable
 from midwatch.core.work import Undelivered
 from midwatch.outbox.outbox import Outbox
@@ -237,3 +238,21 @@ async def test_lost_commits_are_noticed_though_others_have_taken_their_place(sto
     await b.accept()
     with pytest.raises(StoreUnusable, match="lost records"):
         await beat(clock, 1, a)
+
+
+async def test_a_node_whose_clock_is_wrong_goes_by_the_database_s(pair, clock):
+    def reply(turn):
+        if turn.text == "remind me":
+            midwatch.follow_up("now", after="15m")
+        return "ok"
+
+    clock.agreed_ms = lambda _: clock.now_ms() + 3_600_000
+    a, b = await pair()
+    a.reply = b.reply = reply
+    await a.ask("remind me")
+    await clock.run(1)
+    assert await a.states() == ["answered"]
+    assert (await a.call("GET", "/v1/journal"))[1]["now"] == clock.agreed_ms(0)
+    clock.agreed_ms = lambda _: clock.now_ms() - 3_600_000
+    await clock.run(1)
+    assert max((await a.parts.health.status()).overview.nodes.values()) < 5

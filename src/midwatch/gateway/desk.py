@@ -7,7 +7,6 @@ from collections.abc import Collection
 from msgspec.structs import asdict, replace
 
 from midwatch.core import config, limits, schedules
-from midwatch.core.clock import Clock
 from midwatch.core.errands import Delegate, Errand, FollowUp, SetSchedule, Unschedule
 from midwatch.core.errors import Conflict, Denied, InvalidInput
 from midwatch.core.schedules import Appointment, Plan, Schedule
@@ -22,13 +21,12 @@ _FOLLOW_UP_LATE_S = 86_400
 class Desk:
     """One attempt's. It may be called from any thread, and `take` never waits for the store."""
 
-    __slots__ = ("_agents", "_clock", "_job", "_lock", "_loop", "_reader", "_taken")
+    __slots__ = ("_agents", "_job", "_lock", "_loop", "_reader", "_taken")
 
-    def __init__(self, job: Job, agents: Collection[str], reader: Reader, clock: Clock) -> None:
+    def __init__(self, job: Job, agents: Collection[str], reader: Reader) -> None:
         self._job = job
         self._agents = agents
         self._reader = reader
-        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._taken: list[tuple[Errand, Delegation | Appointment, str]] | None = []
@@ -93,7 +91,7 @@ class Desk:
             name, plan = errand.name, self._schedule(errand)
         if len(names | {name}) > limits.OWN_SCHEDULES:
             raise Denied(f"a conversation can have {limits.OWN_SCHEDULES} schedules. Remove one")
-        if (first := plan.timing.following(now := self._clock.now_ms())) is None:
+        if (first := plan.timing.following(now := self._reader.now_ms())) is None:
             raise InvalidInput(f"at: that time has passed. It is now {written(now)}")
         return Appointment(name, plan), f"{name} is set, and is next due at {written(first)}."
 
@@ -111,7 +109,7 @@ class Desk:
         _check_text("text", errand.text)
         after_s = schedules.read("after", config.duration(), errand.after)
         return Plan(
-            timing=Timing(at_ms=self._clock.now_ms() + round(1000 * after_s)),
+            timing=Timing(at_ms=self._reader.now_ms() + round(1000 * after_s)),
             origin="callback",
             address=self._job.address,
             text=f"[A follow-up that you set yourself:]\n{errand.text}",

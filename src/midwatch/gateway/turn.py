@@ -89,7 +89,7 @@ class TurnRunner:
         if (agent := self._staff.agent_for(job)) is None:
             name = job.envelope.background.agent
             return Unfinished("hopeless", f"the agent {name!r} is no longer in the config")
-        desk = self.desks[job.id] = Desk(job, self._staff.named, self._store.read, self._clock)
+        desk = self.desks[job.id] = Desk(job, self._staff.named, self._store.read)
         current.desk.set(desk)  # each turn is a task of its own
         current.draft.set(draft := self._previews.draft(job))
         try:

@@ -81,7 +81,6 @@ class Meter:
         self._prices = {name: Prices(up.upstream, up.prices) for name, up in upstreams.items()}
         self._breaker = Breaker(settings.breaker, clock)
         self._store = store
-        self._clock = clock
         self._under_way = 0
         self._ended = asyncio.Event()
 
@@ -93,9 +92,8 @@ class Meter:
         nothing, such as an embedding, reserves no output."""
         self.books.need_room()
         output = self._settings.default_max_tokens * writes
-        make = partial(
-            Call, upstream, body, labels, self._prices[upstream], output, self._clock.now_ms()
-        )
+        now = self._store.read.now_ms()
+        make = partial(Call, upstream, body, labels, self._prices[upstream], output, now)
         is_large = len(body) > _PARSE_INLINE_BYTES
         call = await asyncio.to_thread(make) if is_large else make()
         caps = [cap for cap in self._caps if cap.scope_of(call.charge)]

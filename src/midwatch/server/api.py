@@ -140,7 +140,7 @@ class _Api:
         node = request.query.get("node", NODE)
         limits.check_name("node", node)
         chain, entries = await self._read.journal(node, *_paging(request))
-        store, now = self._parts.store.id, self._parts.clock.now_ms()
+        store, now = self._parts.store.id, self._read.now_ms()
         return respond({"store": store, "now": now, "chain": chain, "entries": entries})
 
     async def unsettled(self, request: web.Request) -> web.Response:

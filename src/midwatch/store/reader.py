@@ -27,6 +27,7 @@ class Reader:
 
     def __init__(self, clock: Clock) -> None:
         self.on_damage: Callable[[StoreUnusable], None] | None = None
+        self.skew_ms = 0  # how far a server's clock is ahead of ours, as its writer last saw
         self._clock = clock
         self._batcher = Batcher("midwatch-read", self._transaction, self._done, clock)
 
@@ -50,6 +51,10 @@ class Reader:
     def _done(self, outcome: object) -> None:
         if isinstance(outcome, StoreUnusable) and self.on_damage:
             self.on_damage(outcome)
+
+    def now_ms(self) -> int:
+        """By the clock with which the store's instants are written."""
+        return self._clock.now_ms() + self.skew_ms
 
     async def message(self, message_id: str) -> Message:
         (found,) = await self._batcher.batch(views.by_id, [limits.storable(message_id)])
@@ -97,17 +102,17 @@ class Reader:
         return await self._batcher.call(views.conversation_exists, address)
 
     async def rate_limited(self, address: Address) -> bool:
-        now = self._clock.now_ms()
+        now = self.now_ms()
         return await self._batcher.call(views.rate_limited, address.channel, address.chat, now)
 
     async def overview(self, halted: Sequence[str] = ()) -> views.Overview:
-        return await self._batcher.call(views.overview, self._clock.now_ms(), halted)
+        return await self._batcher.call(views.overview, self.now_ms(), halted)
 
     async def account(self, since: int) -> meter.Account:
-        return await self._batcher.call(meter.account, since, self._clock.now_ms())
+        return await self._batcher.call(meter.account, since, self.now_ms())
 
     async def spending(self) -> meter.Spending:
-        return await self._batcher.call(meter.spending, self._clock.now_ms())
+        return await self._batcher.call(meter.spending, self.now_ms())
 
     async def view(self, reader: Callable[[Connection], T]) -> T:
         return await self._batcher.call(reader)

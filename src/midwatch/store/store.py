@@ -111,7 +111,10 @@ class Store:
             raise self.failure
         began = self._clock.monotonic(), self._clock.now_ms()
         with self._db.transaction():
-            tx = Tx(self._db, self._gaps.read_clock(self._db.server_ms), self._rules)
+            now = self._gaps.read_clock(self._db.server_ms)
+            if self._elsewhere:
+                self.read.skew_ms = now - self._clock.now_ms()
+            tx = Tx(self._db, now, self._rules)
             tx.began = began
             if tx.chain.head_seq < self.journal_seq:
                 raise StoreUnusable("the store has lost records while the gateway was running")
