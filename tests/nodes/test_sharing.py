@@ -11,7 +11,7 @@ from midwatch.core.errors import StoreLocked, StoreUnusable
 from midwatch.core.work import Undelivered
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
-from midwatch.store import postgres
+from midwatch.store import audit, postgres
 from midwatch.store.journal import Entry
 from tests.background.support import job
 from tests.store.conftest import Site, answer
@@ -256,3 +256,19 @@ async def test_a_node_whose_clock_is_wrong_goes_by_the_database_s(pair, clock):
     clock.agreed_ms = lambda _: clock.now_ms() - 3_600_000
     await clock.run(1)
     assert max((await a.parts.health.status()).overview.nodes.values()) < 5
+
+
+async def test_a_node_that_checks_the_store_at_its_start_holds_up_no_other(
+    stores, database, monkeypatch
+):
+    def invariants(_):
+        with psycopg.connect(database) as db:
+            taking = f"SELECT pg_try_advisory_xact_lock({postgres._WRITE_LOCK}, 0)"
+            free.extend(db.execute(taking).fetchone())
+        return []
+
+    free = []
+    with monkeypatch.context() as patch:
+        patch.setattr(audit, "invariants", invariants)
+        await stores[0].open()
+    assert free == [True]

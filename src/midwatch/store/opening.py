@@ -50,18 +50,26 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
         with closing(database.connect(write=False)) as db, db.transaction():
             if damage := db.check_pages():
                 raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
-            _check_format(db, database)
+            is_current = _check_format(db, database) == len(migrations.steps())
             marker = _check_identity(db, database, known)
+            # It reads every message, which under the write lock would hold up the other nodes.
+            if is_audited := is_current and marker.elsewhere:
+                _audit(db, database)
         db = database.connect(write=True)
         try:
             with db.transaction():
                 migrations.migrate(db, _format_to_leave(db, database, folder))
-                if faults := audit.invariants(db) + audit.tail(db, TAIL_ENTRIES):
-                    raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
+                if not is_audited:
+                    _audit(db, database)
         except BaseException:
             db.close()
             raise
     return db, marker
+
+
+def _audit(db: Connection, database: Database) -> None:
+    if faults := audit.invariants(db) + audit.tail(db, TAIL_ENTRIES):
+        raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
 
 
 def open_for_reading(database: Database, folder: Path) -> Connection:
