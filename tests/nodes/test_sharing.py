@@ -8,7 +8,9 @@ import pytest
 
 import midwatch
 from midwatch.core.errors import StoreLocked, StoreUnusable
-from midwatch.core.work import Undelivered
+from midwatch.core.types import Exchange
+from midwatch.core.work import JOBS, Finished, Part, Undelivered
+from midwatch.gateway.histories import Histories
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
 from midwatch.store import audit, postgres
@@ -272,3 +274,18 @@ async def test_a_node_that_checks_the_store_at_its_start_holds_up_no_other(
         patch.setattr(audit, "invariants", invariants)
         await stores[0].open()
     assert free == [True]
+
+
+async def test_a_schedule_s_history_is_not_that_of_an_earlier_run_of_the_same_length(stores):
+    a, b = stores
+    histories = Histories(a.store.read, 10_000)
+    for site, said in ((a, "rain"), (b, "snow")):
+        site.tamper("DELETE FROM history")
+        await site.accept(conversation=JOBS + "weather")
+        exchange = Exchange("Weather?", said, (), "", "")
+        run = await site.turn(Finished(parts=(Part(said),), exchange=exchange))
+        if site is a:
+            await histories.before(run)
+            histories.append(run, exchange)
+    await a.accept(conversation=JOBS + "weather")
+    assert [each.reply for each in await histories.before(*await a.lease())] == ["snow"]

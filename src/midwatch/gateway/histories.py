@@ -2,7 +2,7 @@
 
 from midwatch.core import history
 from midwatch.core.types import Exchange
-from midwatch.core.work import Job
+from midwatch.core.work import JOBS, Job
 from midwatch.store.reader import Reader
 
 _MOST_CONVERSATIONS = 256
@@ -23,6 +23,8 @@ class Histories:
             exchanges = await self._reader.history(conversation, job.history_end, self._limit)
             if any(exchange.attachments for exchange in exchanges):
                 return exchanges  # too large to keep in memory
+        if conversation.startswith(JOBS):  # each run, on any node, begins it anew
+            return exchanges
         self._cached[conversation] = (job.history_end, exchanges)
         if len(self._cached) > _MOST_CONVERSATIONS:
             del self._cached[next(iter(self._cached))]
