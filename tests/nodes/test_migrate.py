@@ -1,13 +1,18 @@
 import asyncio
 import shutil
+from contextlib import closing
 
+import apsw
 import pytest
 
 from midwatch import Attachment, ConfigError, Conflict
+from midwatch.cli.migrate import migrate
 from midwatch.core.errors import StoreLocked, StoreUnusable
-from midwatch.store import halts, moving
+from midwatch.store import halts, migrations, moving
+from midwatch.upkeep.snapshots.vault import Vault
 from tests.background.support import job, listed
 from tests.store.conftest import Site
+from tests.support.formats import undoing
 from tests.support.process import midwatch
 from tests.support.rig import HEAD, replies
 
@@ -53,6 +58,8 @@ async def test_a_move_that_was_cut_off_is_finished_unless_either_side_has_been_u
         shutil.copytree(kept, used.state)
         if not is_used:
             assert (await move(used)).rows["messages"] == 2
+    with pytest.raises(ConfigError, match="holds a SQLite store"):  # as after a restore, too
+        await used.start(f'database = "{used.url}"\n{JOB}')
     await used.start(JOB)
     with pytest.raises(StoreLocked):
         await move(used)
@@ -70,3 +77,19 @@ async def test_another_store_is_never_overwritten_nor_a_forged_one_moved(used, c
     with pytest.raises(StoreUnusable, match="was not moved"):
         await move(used)
     assert (used.state / "midwatch.db").exists()
+
+
+async def test_the_old_store_is_kept_whole_though_it_is_being_read_and_is_outdated(used, clock):
+    site = Site(used.state, None, clock)
+    for statement in undoing(migrations.steps()[-1:]):
+        site.tamper(statement)
+    site.tamper("UPDATE facts SET value = CAST(value - 1 AS TEXT) WHERE name = 'format'")
+    used.file.write_text(f'database = "{used.url}"')
+    with closing(apsw.Connection(str(used.state / "midwatch.db"))) as reader:
+        reader.execute("SELECT 1 FROM facts").fetchall()
+        await asyncio.to_thread(migrate, config=used.file, json=True)
+        assert not list(used.state.glob("midwatch.db-*"))
+        shutil.copy(used.state / moving.KEPT_AS, alone := used.folder / "alone.db")
+    with closing(apsw.Connection(str(alone))) as kept:
+        assert kept.execute("SELECT count(*) FROM nodes").get == 0
+    assert [each.reason for each in Vault(used.state).snapshots()] == ["before-migration"]

@@ -105,7 +105,7 @@ async def test_a_store_whose_tables_make_no_sense_is_refused(site, sql, cause):
 async def test_a_new_database_does_not_pass_for_the_one_that_was_here(postgres_server, sqlite):
     await used_and_closed(sqlite)
     sqlite.url = postgres_server.new_database()
-    with pytest.raises(ConfigError, match=r"there was a store here.*midwatch migrate"):
+    with pytest.raises(ConfigError, match=r"holds a SQLite store.*midwatch migrate"):
         await sqlite.open()
 
 

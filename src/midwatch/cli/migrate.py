@@ -8,6 +8,9 @@ from midwatch.core.errors import ConfigError
 
 def migrate(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
     """Move a stopped gateway's SQLite store to the PostgreSQL that its `database` now names."""
+    from msgspec.structs import replace
+
+    from midwatch.server import backups
     from midwatch.server.place import locate
 
     place = locate(config)
@@ -20,7 +23,10 @@ def migrate(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
         if sys.stderr.isatty():
             print(f"{step}...", file=sys.stderr)
 
-    moved = move(place.state, place.database, progress)
+    def back_up() -> None:
+        backups.before_migration(replace(place, database=None), backups.settings_in(config))
+
+    moved = move(place.state, place.database, progress, back_up)
     if json:
         print_json(moved)
     else:

@@ -7,9 +7,10 @@ from typing import Annotated
 from msgspec import field
 
 from midwatch.core import config
-from midwatch.core.config import Settings
+from midwatch.core.config import Settings, Table
 from midwatch.core.errors import ConfigError, MidwatchError
 from midwatch.core.logs import log
+from midwatch.core.toml import read_toml
 from midwatch.server.place import Place
 from midwatch.store import opening
 
@@ -21,6 +22,15 @@ class BackupSettings(Settings, frozen=True, kw_only=True):
     to: Path | None = None
     also: Annotated[tuple[str, ...], config.strings] = ()
     shield: Annotated[tuple[str, ...], config.strings] = ()
+
+
+class _Backup(Settings, frozen=True, kw_only=True):
+    backup: BackupSettings = BackupSettings()
+
+
+def settings_in(file: Path) -> BackupSettings:
+    """Reads no more of the config than that."""
+    return Table(read_toml(file), file).only("backup").parse(_Backup).backup
 
 
 def before_migration(place: Place, settings: BackupSettings) -> None:

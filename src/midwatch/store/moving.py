@@ -25,13 +25,22 @@ class Moved(Struct, frozen=True):
     rows: dict[str, int]
 
 
-def move(folder: Path, url: str, progress: Callable[[str], None]) -> Moved:
-    """It blocks. If it is cut off, nothing has changed, or a second run finishes it."""
+def move(
+    folder: Path,
+    url: str,
+    progress: Callable[[str], None],
+    first: Callable[[], None] = lambda: None,
+) -> Moved:
+    """It blocks. If it is cut off, nothing has changed, or a second run finishes it.
+
+    `first` is called once the folder is ours, and before an older format is brought up to date.
+    """
     source, target, lock = database_for(folder, None), Postgres(url, alone=True), FolderLock(folder)
     if not (folder / "midwatch.db").exists():
         raise InvalidInput(f"there is no SQLite store in {folder} to move")
     lock.acquire()
     try:
+        first()
         old, marker = opening.open_for_writing(source, folder)
         with closing(old):
             progress("Checking the SQLite store")
@@ -41,9 +50,12 @@ def move(folder: Path, url: str, progress: Callable[[str], None]) -> Moved:
                     target.create(lambda new: _copy(old, new, progress))
                 with closing(target.connect(write=False)) as new:
                     rows = _compare(old, new, target.name, progress)
+            old.housekeep()  # closing leaves the WAL as it is, if anyone else has the store open
         opening.save_marker(folder, opening.Marker(marker.id, marker.journal_seq, elsewhere=True))
         # Left under its name, it would be opened again by a config that had lost its `database`.
-        (folder / "midwatch.db").rename(folder / KEPT_AS)
+        for suffix in ("", "-wal", "-shm"):
+            if (file := folder / f"midwatch.db{suffix}").exists():
+                file.rename(folder / f"{KEPT_AS}{suffix}")
     finally:
         lock.release()
     return Moved(target.name, str(folder / KEPT_AS), rows)

@@ -44,7 +44,7 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
     """Check everything through a read-only connection first: a writer would alter the evidence."""
     with _advice(folder):
         known = read_marker(folder)
-        if not _exists(database, known):
+        if not _exists(database, folder, known):
             database.create(migrations.initialise)
             log(logging.INFO, "store.created", store=database.name)
         with closing(database.connect(write=False)) as db, db.transaction():
@@ -75,7 +75,7 @@ def _audit(db: Connection, database: Database) -> None:
 def open_for_reading(database: Database, folder: Path) -> Connection:
     with _advice(folder):
         known = read_marker(folder)  # first, since a running gateway moves it and the journal on
-        if not _exists(database, known):
+        if not _exists(database, folder, known):
             raise NotFound(f"there is no store yet at {database.name}. Start the gateway first.")
         with closing(database.connect(write=False)) as db, db.transaction():
             if _check_format(db, database) < len(migrations.steps()):
@@ -89,20 +89,21 @@ def open_for_reading(database: Database, folder: Path) -> Connection:
 def is_outdated(database: Database, folder: Path) -> bool:
     """Whether opening it for writing would migrate it."""
     with _advice(folder):
-        if not _exists(database, read_marker(folder)):
+        if not _exists(database, folder, read_marker(folder)):
             return False
         with closing(database.connect(write=False)) as db, db.transaction():
             return _check_format(db, database) < len(migrations.steps())
 
 
-def _exists(database: Database, known: Marker | None) -> bool:
+def _exists(database: Database, folder: Path, known: Marker | None) -> bool:
+    is_moved = known and known.elsewhere
+    if not (is_moved or isinstance(database, Sqlite)) and (folder / "midwatch.db").exists():
+        raise ConfigError(
+            f"the config names {database.name}, but {folder} holds a SQLite store. Move that "
+            "over with `midwatch migrate`, or go on with it by taking `database` out."
+        )
     if database.exists():
         return True
-    if known and not known.elsewhere and not isinstance(database, Sqlite):
-        raise ConfigError(
-            f"{database.name} is empty, but there was a store here, in SQLite. "
-            "Move that over with `midwatch migrate`."
-        )
     if known:
         raise StoreUnusable(f"{database.name} is missing or empty, but there was a store here")
     return False
