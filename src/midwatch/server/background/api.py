@@ -55,7 +55,7 @@ class _Api:
         example = '{"kind": "follow_up", "text": "Look again", "after": "15m"}'
         errand: Errand = await guard.parse(request, Errand, example)  # type: ignore[arg-type]
         if (desk := self._parts.desks.get(request.match_info["id"])) is None:
-            raise Conflict("that message has no turn under way")
+            raise Conflict("that message has no turn under way at this gateway")
         return respond({"text": desk.take(errand)})
 
     async def add(self, request: web.Request) -> web.Response:
