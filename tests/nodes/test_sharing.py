@@ -6,11 +6,15 @@ import json
 import psycopg
 import pytest
 
-from midwatch.core.errors import StoreLocked
-from midwatch.core.work import Undelivered
+import midwatch
+from midwatch.core.errors import StoreLocked, StoreUnusable
+from midwatch.core.types import Exchange
+from midwatch.core.work import JOBS, Finished, Part, Undelivered
+from midwatch.gateway.histories import Histories
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
-from midwatch.store import postgres
+from midwatch.store import audit, postgres
+from midwatch.store.journal import Entry
 from tests.background.support import job
 from tests.store.conftest import Site, answer
 from tests.support.rig import Rig, for_ever, replies, telegram_table
@@ -163,3 +167,125 @@ async def test_a_relay_shares_its_store_with_nobody(stores, rig, database, teleg
         await rig.start(
             f'database = "{database}"\n[agent]\nkind = "relay"\n{telegram_table(telegram)}'
         )
+
+
+def news(event, message=None):
+    return [Entry("main", 1, 0, event, message, "{}", "", None)]
+
+
+async def test_a_turn_outlasts_an_outage_from_which_another_node_recovers_first(pair, clock):
+    async def slow(_):
+        await clock.sleep(13)
+        return "done"
+
+    a, b = await pair()
+    await b.stop()
+    a.reply = slow
+    await a.submit("hello")
+    await a.until_states("running")
+    clock.skip(12)
+    a.store.feed.pass_on(news("store.recovered"))
+    await a.until_states("answered", within_s=3)
+    assert len(a.turns) == 1
+
+
+async def test_late_news_of_a_halt_strands_no_turn(pair):
+    a, b = await pair()
+    await b.stop()
+    a.reply = for_ever
+    message = await a.submit("hello")
+    await a.until_states("running")
+    a.reply = lambda _: "done"
+    a.store.feed.pass_on(news("turn.halted", message))
+    await a.until_states("answered", within_s=3)
+
+
+async def test_a_channel_moves_while_its_node_still_drains(pair, clock, telegram):
+    a, b = await pair(telegram_table(telegram))
+    a.reply = for_ever
+    await b.stop()
+    await a.submit("busy")
+    await a.until_states("running")
+    await b.start()
+    a.service.stop()
+    telegram.push("anyone?")
+    await b.until_states("running", "answered", within_s=3)
+
+
+async def test_a_stop_that_is_rolled_back_and_made_again_still_hands_back(stores):
+    a, b = stores
+    await a.accept()
+    await a.lease()
+    await asyncio.gather(a.store.stop(), a.store.retry("none such"), return_exceptions=True)
+    assert await b.states() == ["queued"]
+
+
+async def test_a_send_that_is_taken_over_wakes_the_outbox(stores, clock):
+    dead, other = stores
+    await dead.accept(channel="tg")
+    await dead.turn(answer())
+    await dead.sends()
+    Replies(other.store).on_work((woken := asyncio.Event()).set)
+    await beat(clock, 11, other)
+    assert woken.is_set()
+
+
+async def test_lost_commits_are_noticed_though_others_have_taken_their_place(stores, clock):
+    a, b = stores
+    head = (await a.store.read.journal("main", 0, 0))[0]
+    await a.store.note("lost", None)
+    a.tamper(f"DELETE FROM journal WHERE seq > {head.head_seq}")
+    a.tamper(f"UPDATE chains SET head_seq = {head.head_seq}, head_hash = '{head.head_hash}'")
+    await b.accept()
+    await b.accept()
+    with pytest.raises(StoreUnusable, match="lost records"):
+        await beat(clock, 1, a)
+
+
+async def test_a_node_whose_clock_is_wrong_goes_by_the_database_s(pair, clock):
+    def reply(turn):
+        if turn.text == "remind me":
+            midwatch.follow_up("now", after="15m")
+        return "ok"
+
+    clock.agreed_ms = lambda _: clock.now_ms() + 3_600_000
+    a, b = await pair()
+    a.reply = b.reply = reply
+    await a.ask("remind me")
+    await clock.run(1)
+    assert await a.states() == ["answered"]
+    assert (await a.call("GET", "/v1/journal"))[1]["now"] == clock.agreed_ms(0)
+    clock.agreed_ms = lambda _: clock.now_ms() - 3_600_000
+    await clock.run(1)
+    assert max((await a.parts.health.status()).overview.nodes.values()) < 5
+
+
+async def test_a_node_that_checks_the_store_at_its_start_holds_up_no_other(
+    stores, database, monkeypatch
+):
+    def invariants(_):
+        with psycopg.connect(database) as db:
+            taking = f"SELECT pg_try_advisory_xact_lock({postgres._WRITE_LOCK}, 0)"
+            free.extend(db.execute(taking).fetchone())
+        return []
+
+    free = []
+    with monkeypatch.context() as patch:
+        patch.setattr(audit, "invariants", invariants)
+        await stores[0].open()
+    assert free == [True]
+
+
+async def test_a_schedule_s_history_is_not_that_of_an_earlier_run_of_the_same_length(stores):
+    a, b = stores
+    histories = Histories(a.store.read, 10_000)
+    for site, said in ((a, "rain"), (b, "snow")):
+        site.tamper("DELETE FROM history")
+        await site.accept(conversation=JOBS + "weather")
+        exchange = Exchange("Weather?", said, (), "", "")
+        run = await site.turn(Finished(parts=(Part(said),), exchange=exchange))
+        if site is a:
+            await histories.before(run)
+            histories.append(run, exchange)
+    await a.accept(conversation=JOBS + "weather")
+    assert [each.reply for each in await histories.before(*await a.lease())] == ["snow"]

@@ -14,7 +14,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, StoreUnusable
 from midwatch.core.files import write_private
 from midwatch.core.work import Undelivered, Unfinished
-from midwatch.store import migrations, sends, turns
+from midwatch.store import journal, migrations, sends, turns
 from midwatch.store.meter import calls
 from midwatch.store.tx import Tx
 
@@ -36,6 +36,7 @@ class Node:
         self._clock = clock
         self._beat_at: int | None = None  # of the latest one that is known to be committed
         self._proved = (0.0, 0)  # the same, by this machine's two clocks
+        self._head = (0, "")  # of the journal, at its latest commit
         self._void_to = 0  # the fences that it held before it was taken for dead
         self._pending: tuple[int, tuple[float, int], frozenset[str]] | None = None
         try:
@@ -46,7 +47,11 @@ class Node:
 
     def holds(self, fence: int) -> bool:
         """Whether nobody can have taken this lease over."""
-        return fence > self._void_to and self._is_in_touch()
+        return not self.has_lost(fence) and self._is_in_touch()
+
+    def has_lost(self, fence: int) -> bool:
+        """Whether it knows that this lease was taken over."""
+        return fence <= self._void_to
 
     def owns(self, channel: str) -> bool:
         return channel in self._channels and self._is_in_touch()
@@ -73,7 +78,18 @@ class Node:
             if abs(tx.now - self._beat_at) >= 900 * BEAT_S:
                 self._beat(tx)
 
+    def _check_chain(self, tx: Tx) -> None:
+        """After a failover that lost commits, other nodes may have written as many again."""
+        seq, known = self._head
+        if seq == tx.chain.head_seq:
+            found = [tx.chain.head_hash]
+        else:
+            found = [e.hash for e in journal.entries_after(tx.flushed, journal.NODE, seq - 1, 1)]
+        if seq > tx.chain.floor_seq and found != [known]:
+            raise StoreUnusable("the store has lost records while the gateway was running")
+
     def _beat(self, tx: Tx) -> None:
+        self._check_chain(tx)
         tx.run("set_back_nodes", now=tx.now)
         found = {node: (beat_at, since) for node, beat_at, since in tx.run("nodes")}
         if self.id not in found:
@@ -94,12 +110,22 @@ class Node:
 
     def _claim(self, tx: Tx) -> frozenset[str]:
         holders = {token.partition(":")[2]: node for token, node in tx.run("channel_leases")}
-        for name in sorted(set(self._wanted) - holders.keys()):
+        wanted = set(self._wanted)
+        for name in holders.keys() - wanted:
+            if holders[name] == self.id:
+                tx.run("remove_lease", token=f"channel:{name}")
+        for name in sorted(wanted - holders.keys()):
             tx.hold(f"channel:{name}")
             tx.record("channel.owned", channel=name, node=self.id)
-        return frozenset(name for name in self._wanted if holders.get(name, self.id) == self.id)
+        return frozenset(name for name in wanted if holders.get(name, self.id) == self.id)
 
-    def committed(self) -> None:
+    def give_up_channels(self) -> None:
+        """At its next beat. It has stopped receiving, and its turns may take long to drain."""
+        self._wanted = ()
+
+    def committed(self, tx: Tx) -> None:
+        last = tx.entries[-1] if tx.entries else None
+        self._head = (last.seq, last.hash) if last else (tx.chain.head_seq, tx.chain.head_hash)
         if self._pending:
             self._beat_at, self._proved, self._channels = self._pending
 

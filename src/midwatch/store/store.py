@@ -111,7 +111,10 @@ class Store:
             raise self.failure
         began = self._clock.monotonic(), self._clock.now_ms()
         with self._db.transaction():
-            tx = Tx(self._db, self._gaps.read_clock(self._db.server_ms), self._rules)
+            now = self._gaps.read_clock(self._db.server_ms)
+            if self._elsewhere:
+                self.read.skew_ms = now - self._clock.now_ms()
+            tx = Tx(self._db, now, self._rules)
             tx.began = began
             if tx.chain.head_seq < self.journal_seq:
                 raise StoreUnusable("the store has lost records while the gateway was running")
@@ -126,7 +129,7 @@ class Store:
             tx.finish()
         self._gaps.committed()
         if self.node:
-            self.node.committed()
+            self.node.committed(tx)
         self._confirmed = tx.counters["sequence"]
         self.journal_seq = tx.chain.head_seq + len(tx.entries)
 
@@ -198,9 +201,9 @@ class Store:
 
     async def stop(self) -> None:
         def hand_back(tx: Tx) -> None:
-            cut_off(tx, "timeout", "the gateway was stopped", tx.node)
             if self.node:
                 self.node.leave(tx)
+            cut_off(tx, "timeout", "the gateway was stopped", holder="")
             who = {"node": self.node.id} if self.node else {}
             tx.record("node.left" if tx.run("nodes") else "gateway.stopped", **who)
 
