@@ -54,6 +54,7 @@ async def test_a_command_s_output_is_delivered_and_its_secrets_are_not_stored(
     assert "no disk" in fails.reason
 
 
+@pytest.mark.slow
 async def test_a_sweep_runs_as_a_chore(rig, clock):
     (scratch := rig.folder / "scratch").mkdir()
     await rig.start('[[sweeps]]\nfolder = "scratch"')

@@ -62,6 +62,7 @@ async def test_a_target_cannot_reach_what_listens_outside_its_namespace(tmp_path
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 async def test_an_interrupted_drill_leaves_no_process_even_one_that_detached(tmp_path, how):
     os.mkfifo(line := tmp_path / "line")
     detach = (
@@ -93,6 +94,7 @@ async def test_a_bot_that_uses_no_model_is_judged_by_its_echo(tmp_path):
     assert (results["send-5xx"].lost, results["empty-reply"].verdict) == (3, "skipped")
 
 
+@pytest.mark.slow
 async def test_upkeep_commands_are_judged_by_what_they_leave(tmp_path):
     store = "import os, shutil, time; store = os.environ['DATA'] + '/bot.db'; "
     more = (

@@ -30,6 +30,7 @@ def story(scored):
     return [event.what for event in scored.timeline]
 
 
+@pytest.mark.slow
 async def test_the_relay_outlives_its_bot_and_mends_what_that_would_lose(tmp_path):
     results = await drill(relayed(tmp_path, "no-retry drops-backlog"), "send-5xx,sent-while-down")
     for scored in results.values():

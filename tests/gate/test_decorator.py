@@ -111,6 +111,7 @@ async def test_a_gate_that_cannot_be_asked_denies(site, monkeypatch):
     assert made == []
 
 
+@pytest.mark.slow
 async def test_the_refund_example_from_its_first_message_to_why_and_replay(gateway):
     shutil.copytree(EXAMPLES, root := gateway.folder / "examples")
     gateway.folder, file = root / "refunds", root / "refunds/gateway.toml"

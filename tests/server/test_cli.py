@@ -44,6 +44,7 @@ async def test_an_operator_finds_a_dead_letter_reads_its_story_and_retries_it(ga
     assert (await gateway.cli("status")).code == 0
 
 
+@pytest.mark.slow
 async def test_commands_work_while_the_gateway_is_down_and_need_none_of_its_secrets(gateway):
     gateway.configure(ONCE + '\n[notices]\nfailed = "${ONLY_THE_SERVICE_HAS_THIS}"', FUSSY)
     await gateway.start(env={"ONLY_THE_SERVICE_HAS_THIS": "sorry"})
@@ -61,6 +62,7 @@ async def test_commands_work_while_the_gateway_is_down_and_need_none_of_its_secr
     assert (await gateway.cli("journal", "verify", "--json")).json["verdict"] == "ok"
 
 
+@pytest.mark.slow
 async def test_the_status_of_a_frozen_gateway_is_unknown(gateway):
     await gateway.configure('[agent]\nkind = "echo"').start()
     gateway.process.send_signal(signal.SIGSTOP)

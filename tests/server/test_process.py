@@ -109,6 +109,7 @@ async def test_a_second_signal_cuts_the_drain_short(gateway, model):
     ]
 
 
+@pytest.mark.slow
 async def test_a_message_that_kills_the_gateway_is_parked_after_three_starts(gateway):
     source = """
 import os, signal
@@ -128,6 +129,7 @@ def reply(turn):
     assert (await gateway.outcome(await gateway.submit("next")))["state"] == "answered"
 
 
+@pytest.mark.slow
 async def test_a_pid_in_the_lock_file_neither_blocks_the_start_nor_gets_a_signal(gateway):
     await gateway.configure(ECHO).start()
     second = await gateway.cli("gateway")
@@ -142,6 +144,7 @@ async def test_a_pid_in_the_lock_file_neither_blocks_the_start_nor_gets_a_signal
     assert stranger.returncode == 0
 
 
+@pytest.mark.slow
 async def test_with_a_damaged_store_it_refuses_loudly_and_telegram_keeps_the_message(
     gateway, real_telegram
 ):

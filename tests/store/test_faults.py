@@ -95,7 +95,7 @@ async def test_a_restart_of_postgres_is_a_refusal_and_then_work_goes_on(
     await site.close()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 async def test_any_mixture_of_operations_keeps_the_invariants_and_can_be_finished(site, seed):
     dice = random.Random(seed)
     ids, jobs, sends = [], [], []

@@ -139,6 +139,7 @@ def test_killed_at_any_step_it_loses_nothing(tmp_path, words, stride):
         assert contents(scratch.path) == before
 
 
+@pytest.mark.slow
 async def test_the_gateway_shields_a_folder_that_comes_later_and_sweeps_none(rig, clock):
     await start(rig, '[backup]\nshield = ["hermes/cache/scratch"]')
     assert await chores_done(rig, clock, 60, "shield") == ["silent"]

@@ -192,6 +192,7 @@ def chromium(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 async def test_a_browser_sees_what_scripts_put_on_the_page(site, watch, chromium):
     script = "fetch('/data').then(r => r.json()).then(d => app.textContent = d.title)"
     site.serve(f"<title>App</title><div id=app></div><script>{script}</script>")

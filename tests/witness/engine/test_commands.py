@@ -43,6 +43,7 @@ def audit_table(folder, written_at):
     )
 
 
+@pytest.mark.slow
 async def test_the_witness_pages_through_apprise_and_is_run_by_commands(tmp_path, pager, cli):
     checks = audit_table(tmp_path, "strftime('%s', 'now') - 3600")
     recipient = f'[[recipients]]\nname = "on-call"\nurl = "{pager.apprise}"\n'
@@ -97,6 +98,7 @@ async def test_with_no_recipient_it_refuses_to_run(tmp_path, cli):
     assert refused.code == 2 and "--trial" in refused.err
 
 
+@pytest.mark.slow
 async def test_init_tries_the_recipient_and_the_heartbeat_before_it_writes(tmp_path, pager, cli):
     answers = ("--recipient", pager.apprise, "--heartbeat", f"{pager.url}/beat")
     pager.down.add("me")
@@ -109,6 +111,7 @@ async def test_init_tries_the_recipient_and_the_heartbeat_before_it_writes(tmp_p
     assert "trial" not in written.read_text() and stat.S_IMODE(written.stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 async def test_up_runs_both_and_the_witness_outlives_a_killed_gateway(
     tmp_path, gateway, pager, cli
 ):
@@ -131,6 +134,7 @@ async def test_up_runs_both_and_the_witness_outlives_a_killed_gateway(
         await again.end()
 
 
+@pytest.mark.slow
 async def test_up_stops_its_witness_with_itself_and_when_the_gateway_is_refused(
     tmp_path, gateway, cli
 ):

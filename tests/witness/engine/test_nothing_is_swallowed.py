@@ -200,6 +200,7 @@ async def test_no_config_can_end_a_running_witness(start, witness, clock):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 async def test_whatever_came_before_a_new_failure_pages_and_no_notice_is_left(
     witness, pager, clock, sees, seed
 ):
