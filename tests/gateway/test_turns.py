@@ -290,3 +290,15 @@ async def test_a_cancellation_whose_commit_was_unknown_still_ends_the_turn(rig, 
         await rig.store.cancel(first)
     await clock.run(10)
     assert (running, beside) == (["second"], [])
+
+
+async def test_a_message_that_can_run_at_once_is_stored_and_counted_in_one_commit(rig):
+    await rig.start("")
+    await rig.outcome(await rig.submit("first"))
+    commits = []
+    rig.parts.store.feed.listen(lambda entries: commits.append([e.event for e in entries]))
+    await rig.outcome(await rig.submit("second"))
+    assert commits == [
+        ["message.queued", "message.running"],
+        ["send.delivered", "message.answered"],
+    ]

@@ -8,7 +8,7 @@ import pytest
 
 from midwatch.store import migrations, postgres
 from midwatch.store.database import queries
-from tests.store.conftest import Site, answer
+from tests.store.conftest import Site, answer, inbound
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,23 @@ async def test_postgres_does_so_even_if_it_last_saw_the_tables_nearly_empty(
             steps = [step for (step,) in db.execute("EXPLAIN " + sql.replace(":rows", "'[]'"))]
             for step, detail in zip(steps, [*steps[1:], ""], strict=True):
                 assert not re.search("Scan.* on messages", step) or "Index Cond" in detail, name
+
+
+async def test_postgres_does_not_keep_the_plans_that_it_made_for_an_empty_store(
+    postgres_server, tmp_path, clock
+):
+    site = Site(tmp_path, postgres_server.new_database(), clock)
+    store = await site.open()
+    for number in range(10):  # enough for the queries to be prepared
+        await site.accept(key=f"early {number}")
+    for batch in range(20):
+        await store.accept([inbound(key=f"{batch}/{n}") for n in range(200)])
+
+    def rows_read(tx):
+        count = "SELECT pg_stat_get_xact_tuples_returned('messages_dedupe'::regclass)"
+        (before,) = tx.db._db.execute(count).fetchone()
+        assert len(tx.run("by_keys", channel="http", keys=["3/7"])) == 1
+        return tx.db._db.execute(count).fetchone()[0] - before
+
+    assert await store.transact(rows_read) == 1
+    await site.close()

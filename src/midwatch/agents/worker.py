@@ -97,7 +97,7 @@ class Worker:
 def _check(function: Callable[[str, str], object], turn: Turn) -> Silence:
     objection = function(turn.notes, turn.text)
     if isinstance(objection, Awaitable):
-        objection = _loop().run(_awaited(objection))
+        objection = _loop().run_until_complete(_awaited(objection))
     if objection not in (None, True, ""):
         raise TurnFailed(f"memory.check refused the notes: {objection}")
     return Silence("accepted")
@@ -130,7 +130,10 @@ def _read(pipe: BinaryIO, size: int) -> bytes:
 
 
 def _modified(path: Path) -> int:
-    return path.stat().st_mtime_ns if path.exists() else 0
+    try:
+        return path.stat().st_mtime_ns
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
 
 
 def _take_turn(function: Callable[[Turn], object], turn: Turn) -> wire.Report:
@@ -143,7 +146,7 @@ def _take_turn(function: Callable[[Turn], object], turn: Turn) -> wire.Report:
     try:
         returned = function(turn)
         if isinstance(returned, Awaitable):
-            returned = _loop().run(_awaited(returned))
+            returned = _loop().run_until_complete(_awaited(returned))
         reply = as_reply(returned)
         if isinstance(reply, Silence):
             return wire.Report("ok", silence=Silence(_plain(reply.reason)))
@@ -161,11 +164,12 @@ def _plain(text: str) -> str:
 
 
 @cache
-def _loop() -> "asyncio.Runner":
+def _loop() -> "asyncio.AbstractEventLoop":
     """One loop for the worker's life, since async clients are tied to the loop they began on."""
     import asyncio
 
-    return asyncio.Runner()
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
 
 
 async def _awaited(pending: Awaitable[object]) -> object:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TextIO
 
@@ -27,8 +28,21 @@ def log(level: int, event: str, **fields: object) -> None:
     logger = logging.getLogger("midwatch")
     if logger.isEnabledFor(level):
         clean = {k: redact(v) if isinstance(v, str) else v for k, v in fields.items()}
-        pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in clean.items())
-        logger.log(level, "%s", " ".join((event, *pairs)), extra={"event": event, "fields": clean})
+        extra = {"event": event, "fields": clean}
+        line = (_Line(event, clean),)  # made by hand, since finding the caller is half the cost
+        logger.handle(logger.makeRecord(logger.name, level, "", 0, "%s", line, None, extra=extra))
+
+
+@dataclass(slots=True)
+class _Line:
+    """Put into words only if a handler wants them."""
+
+    event: str
+    fields: dict[str, object]
+
+    def __str__(self) -> str:
+        pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self.fields.items())
+        return " ".join((self.event, *pairs))
 
 
 class _Formatter(logging.Formatter):
@@ -38,7 +52,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC)
-        text = redact(super().format(record))
+        fields = None if self._for_people else getattr(record, "fields", None)
+        text = redact(super().format(record)) if fields is None else ""
         if self._for_people:
             return harmless(f"{at.astimezone():%H:%M:%S} {record.levelname.lower():7} {text}")
         line = {
@@ -46,7 +61,7 @@ class _Formatter(logging.Formatter):
             "level": record.levelname.lower(),
             "event": getattr(record, "event", record.name),
         }
-        return json.dumps(line | getattr(record, "fields", {"text": text}))
+        return json.dumps(line | ({"text": text} if fields is None else fields))
 
 
 class _Background(logging.Handler):
@@ -55,7 +70,7 @@ class _Background(logging.Handler):
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._stream = stream
-        self._records: queue.Queue[logging.LogRecord | None] = queue.Queue()
+        self._records: queue.SimpleQueue[logging.LogRecord | None] = queue.SimpleQueue()
         self._dropped = 0
         self._thread = threading.Thread(target=self._write, name="midwatch-log", daemon=True)
         self._thread.start()
@@ -72,11 +87,17 @@ class _Background(logging.Handler):
         self._records.put(record)
 
     def _write(self) -> None:
-        while (record := self._records.get()) is not None:
+        while True:
+            taken = [self._records.get()]
+            taken += (self._records.get() for _ in range(self._records.qsize()))
+            records = [record for record in taken if record]
             try:
-                print(self.format(record), file=self._stream, flush=True)
+                self._stream.write("".join(f"{self.format(record)}\n" for record in records))
+                self._stream.flush()
             except (OSError, ValueError):
-                self._dropped += 1  # reported in the next line that does get out
+                self._dropped += len(records)  # reported in the next line that does get out
+            if len(records) < len(taken):
+                return
 
     def close(self) -> None:
         self._records.put(None)

@@ -19,7 +19,6 @@ _LOOK_AGAIN_S = 5
 _FREE_CRASHES = 3  # as many as one poisonous message can cause before it is parked
 _ENDING = frozenset({"message.cancelled", "turn.halted"})
 _WAKING = _ENDING | {
-    "message.queued",
     "message.held",
     "clock.gap",
     "store.recovered",
@@ -59,6 +58,7 @@ class Dispatcher:
         self._crashes = 0
         self._paused_until = 0.0
         store.feed.listen(self._notice)
+        store.on_intake = self._wake.set
 
     def pause_after(self, crashes: int) -> None:
         """A gateway that keeps dying in its turns would pay for each of them again and again."""
@@ -166,6 +166,8 @@ class Dispatcher:
                     running.end(Unfinished("deferred", "the gateway was stopped"))
 
     def _notice(self, entries: Sequence[Entry]) -> None:
+        if "message.queued" in {entry.message: entry.event for entry in entries}.values():
+            self._wake.set()
         if any(entry.event in _WAKING for entry in entries):
             self._wake.set()
             self._unsure |= any(entry.event == "store.recovered" for entry in entries)

@@ -6,6 +6,7 @@ import ipaddress
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -32,8 +33,9 @@ class Hosts:
     def __init__(self, names: Iterable[str], *, any_address: bool) -> None:
         self._names = {"localhost", *(_hostname(name) or name for name in names)}
         self._any_address = any_address
+        self.knows = lru_cache(64)(self._knows)
 
-    def knows(self, authority: str) -> bool:
+    def _knows(self, authority: str) -> bool:
         name = _hostname(authority)
         try:
             return (
@@ -183,7 +185,7 @@ async def read_body(request: web.Request) -> bytes:
     if (request.content_length or 0) > limits.REQUEST_BYTES:
         raise too_large
     try:
-        async with asyncio.timeout(_BODY_WITHIN_S):
+        async with asyncio.timeout(None if request.content.is_eof() else _BODY_WITHIN_S):
             return await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise too_large from None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from midwatch.core.clock import Clock
 from midwatch.core.protocols import Inbox
-from midwatch.core.states import MOVING
 from midwatch.core.types import Message
 from midwatch.gate.gate import Gate
 from midwatch.gateway.desk import Desk
@@ -39,9 +38,9 @@ class Parts:
     async def wait(self, message_id: str) -> Message:
         """The message once it has an outcome or is held, or as it stands when the gateway stops."""
         with self.store.feed.watch("message", message_id) as changed:
-            while True:
-                message = await self.store.read.message(message_id)
-                if message.state not in MOVING or self.stopping:
-                    return message
+            while not (message := await self.store.read.at_rest(message_id)):
+                if self.stopping:
+                    return await self.store.read.message(message_id)
                 await changed.wait()
                 changed.clear()
+            return message

@@ -29,6 +29,7 @@ _GATEWAY_LOCK = int.from_bytes(b"midwatch", "big")  # for a session: shared, unl
 _WRITE_LOCK = 0x6D77  # for a transaction; in the space of two-part keys
 _LOCK_TRIES = 4
 _BULK = "postgres"
+_FIRST_ANALYSIS_ROWS = 300
 # A queue's tables change size faster than their statistics, so its queries always use an index.
 _WRITER_SESSION = """
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
@@ -78,6 +79,7 @@ _KEY = """
     JOIN pg_attribute c ON c.attrelid = k.conrelid AND c.attnum = ANY(k.conkey)
     WHERE k.conrelid = %s::regclass AND k.contype = 'p' ORDER BY array_position(k.conkey, c.attnum)
 """
+_KNOWN_ROWS = "SELECT reltuples FROM pg_class WHERE oid = 'messages'::regclass"
 _DAMAGE = (
     errors.DataCorrupted,
     errors.IndexCorrupted,
@@ -171,6 +173,7 @@ class PostgresConnection:
         self._write = write
         self.server_ms: int | None = None
         self._announcing = False
+        self._stored, self._analyse_at = 0, _FIRST_ANALYSIS_ROWS  # messages, by this connection
         with database.translated():
             self._db = self._open(taken=StoreLocked)
 
@@ -216,6 +219,9 @@ class PostgresConnection:
         if not self._write:
             self._db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             return
+        if self._stored >= self._analyse_at:
+            self._analyse_at = 8 * self._stored
+            self._analyse()
         for _ in range(_LOCK_TRIES):
             try:
                 cursor = self._db.execute(_BEGIN_WRITING.encode(), prepare=False)
@@ -228,6 +234,13 @@ class PostgresConnection:
             ((self.server_ms,),) = cursor.fetchall()
             return
         raise StoreRefused(f"{self._database.name} is held up by another gateway's transaction")
+
+    def _analyse(self) -> None:
+        """All indexes look alike on an empty table, so a plan made then can read the whole of one
+        for each message. The server would put that right only after a minute or so."""
+        ((known,),) = self._db.execute(_KNOWN_ROWS).fetchall()
+        if 2 * known < self._stored:
+            self._db.execute("ANALYZE (SKIP_LOCKED) messages, sends")
 
     def together(self) -> AbstractContextManager[object]:
         return self._db.pipeline()
@@ -252,7 +265,8 @@ class PostgresConnection:
 
     def run_many(self, query: str, params: Iterable[Mapping[str, object]], /) -> None:
         if query in queries(_BULK):
-            rows = msgspec.json.encode(list(params)).decode()
+            rows = msgspec.json.encode(params := list(params)).decode()
+            self._stored += len(params) if query == "insert_message" else 0
             self._db.execute(_compiled(query, _BULK), {"rows": rows})
         else:
             self._db.cursor().executemany(_compiled(query), params)

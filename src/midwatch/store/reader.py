@@ -62,6 +62,13 @@ class Reader:
             raise NotFound(f"there is no message {message_id!r}")
         return found
 
+    async def at_rest(self, message_id: str) -> Message | None:
+        """None while it is moving."""
+        (found,) = await self._batcher.batch(views.at_rest, [limits.storable(message_id)])
+        if found is False:
+            raise NotFound(f"there is no message {message_id!r}")
+        return None if found is True else found
+
     async def story(self, message_id: str) -> views.Story:
         return await self._batcher.call(views.story, limits.storable(message_id))
 

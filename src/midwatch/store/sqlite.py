@@ -142,7 +142,7 @@ class SqliteConnection:
     def _check_still_there(self) -> None:
         """SQLite goes on committing to a deleted file, and reports success."""
         for path, inode in self._inodes.items():
-            if not path.exists() or path.stat().st_ino != inode:
+            if _inode(path) != inode:
                 self._inodes = {}
                 raise StoreUnusable(
                     f"{path} was deleted or replaced while in use. {self._rescue()}"
@@ -256,6 +256,13 @@ def _make_durable(wal: Path) -> None:
             file.xSync(apsw.SQLITE_SYNC_FULL)
     finally:
         file.xClose()
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _sidecar(path: Path, suffix: str) -> Path:

@@ -68,6 +68,8 @@ class Store:
         self.node: Node | None = None  # where the store can be shared, once it has started
         self.halts: Halts = {}  # as of the last `tend`
         self.failure: Unavailable | None = None  # of the latest write, until one succeeds
+        # Called before messages are stored, so that a lease that it prompts shares their commit.
+        self.on_intake: Callable[[], None] = lambda: None
         self._folder = folder
         self._rules = rules
         self._clock = clock
@@ -219,6 +221,7 @@ class Store:
 
     async def accept(self, batch: Sequence[Inbound]) -> list[Accepted | Unavailable]:
         self._need_room()
+        self.on_intake()
         return await self._writer.batch(accept.accept, batch)
 
     async def lease(self, free: Mapping[Lane, int], agent_up: bool = True) -> turns.Lease:

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from midwatch.core import history
 from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound
-from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, Lane, MessageState
+from midwatch.core.states import MESSAGE_MOVES, MESSAGE_STATES, MOVING, Lane, MessageState
 from midwatch.core.types import Attachment, Exchange, FileInfo, Message, SentPart
 from midwatch.core.work import BACKGROUND, Address, Problem
 from midwatch.store import journal
@@ -70,6 +70,13 @@ def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
     return [found.get(message_id) for message_id in ids]
 
 
+def at_rest(db: Connection, ids: list[str]) -> list[Message | bool]:
+    """Of one that is missing or still moving it says only whether it exists, which costs less."""
+    found = {row[0]: row for row in db.run("views_by_id", ids=ids)}
+    whole = {m.id: m for m in _complete(db, [r for r in found.values() if r[2] not in MOVING])}
+    return [whole.get(message_id, message_id in found) for message_id in ids]
+
+
 def page(db: Connection, states: Sequence[MessageState], after: int, limit: int) -> list[Message]:
     if all(MESSAGE_MOVES[state] for state in states):  # open work has an index of its own
         found = [
@@ -110,7 +117,8 @@ def changed(db: Connection, conversation: str, after: int, limit: int) -> list[M
 
 
 def _complete(db: Connection, found: list[Row]) -> list[Message]:
-    ids = [row[0] for row in found]
+    if not (ids := [row[0] for row in found]):
+        return []
     files: dict[int, FileInfo] = {}
     inbound: defaultdict[str, list[FileInfo]] = defaultdict(list)
     for message, outbound, *info in db.run("file_infos", ids=ids):

@@ -62,7 +62,9 @@ ORDER BY m.seq;
 ORDER BY m.seq;
 
 -- name: updates_astray
-{open_updates} AND m.state IN ('queued', 'running') AND NOT (m.channel IN (:channels)) LIMIT 200;
+{open_updates} AND m.state IN ('queued', 'running') AND NOT (m.channel IN (:channels))
+  AND EXISTS (SELECT 1 FROM updates)
+LIMIT 200;
 
 -- name: set_told
 UPDATE messages SET told = :told
