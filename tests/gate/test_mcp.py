@@ -292,6 +292,47 @@ async def test_stdio_before_an_http_server_that_goes_away(site):
             assert "may or may not have taken effect" in error(await client.call_tool("hang"))
 
 
+async def taken_over(site):
+    """A message whose second attempt is running."""
+    running = asyncio.Event()
+
+    async def reply(turn):
+        running.set()
+        await asyncio.Event().wait()
+
+    site.rig.reply = reply
+    message = await site.rig.submit("refund me")
+    await running.wait()
+    running.clear()
+    await site.restart()
+    await running.wait()
+    return message
+
+
+async def test_a_call_from_a_turn_that_was_taken_over_is_refused(site, monkeypatch):
+    async def refund(turn=None):
+        meta = turn and {"midwatch/turn": turn}
+        return await client.call_tool("refund", {"order": "A1", "amount": 5}, meta=meta)
+
+    def assembled():
+        return proxy.assemble("shop", STALL, None, None, site.rig.file).args[0]
+
+    message = await taken_over(site)
+    for name, value in {"MESSAGE_ID": message, "ATTEMPT": "1", "TURN": "turn.json"}.items():
+        monkeypatch.setenv(f"MIDWATCH_{name}", value)
+    site.calls = assembled()
+    async with Client(proxied(site)) as client:
+        assert "has ended" in error(await refund())
+        assert "has ended" in error(await refund({"message": message, "attempt": 1}))
+        assert "no message" in error(await refund({"message": "none such", "attempt": 2}))
+        assert "midwatch/turn must be" in error(await refund(message))
+        assert not (await refund({"message": message, "attempt": 2})).is_error
+    monkeypatch.delenv("MIDWATCH_TURN")  # as in a Python worker, which may keep it for later turns
+    site.calls = assembled()
+    async with Client(proxied(site)) as client:
+        assert not (await refund()).is_error
+
+
 async def test_the_command_on_stdio_keeps_its_token_and_ends_with_its_server(site, tmp_path):
     env = {"MIDWATCH_AGENT_TOKEN": AGENT, "COPY": AGENT, "SHOP_KEY": "its own"}
     args = [*COMMAND[1:], "mcp", "shop", "-c", str(site.rig.file), "--", *STALL, "--flag"]

@@ -1,4 +1,6 @@
 import asyncio
+import io
+import json
 import shutil
 from contextlib import closing
 
@@ -6,15 +8,18 @@ import apsw
 import pytest
 
 from midwatch import Attachment, ConfigError, Conflict
+from midwatch.cli import backup
 from midwatch.cli.migrate import migrate
-from midwatch.core.errors import StoreLocked, StoreUnusable
-from midwatch.store import halts, migrations, moving
+from midwatch.core.errors import InvalidInput, StoreLocked, StoreUnusable
+from midwatch.server.place import locate
+from midwatch.store import export, halts, migrations, moving
 from midwatch.upkeep.snapshots.vault import Vault
 from tests.background.support import job, listed
 from tests.store.conftest import Site
+from tests.support.checks import Watched, codes
 from tests.support.formats import undoing
 from tests.support.process import midwatch
-from tests.support.rig import HEAD, replies
+from tests.support.rig import HEAD, READ, replies
 
 JOB = job(every="24h")
 
@@ -47,7 +52,7 @@ async def test_a_store_moves_whole_and_goes_on(used, clock):
     assert used.turns[-1].history[0].attachments[0].data == bytes(range(256))
     assert (await used.states())[1] == "queued"
     await used.stop()
-    with pytest.raises(StoreUnusable, match="there was a store here"):
+    with pytest.raises(ConfigError, match="Put `database` in the config"):
         await used.start(JOB)
 
 
@@ -93,3 +98,56 @@ async def test_the_old_store_is_kept_whole_though_it_is_being_read_and_is_outdat
     with closing(apsw.Connection(str(alone))) as kept:
         assert kept.execute("SELECT count(*) FROM nodes").get == 0
     assert [each.reason for each in Vault(used.state).snapshots()] == ["before-migration"]
+
+
+async def test_an_export_is_the_same_after_the_move(used):
+    def rows():
+        export.export(locate(used.file).store(), used.state, out := io.BytesIO())
+        lines = map(json.loads, out.getvalue().splitlines()[1:-1])
+        return [line for line in lines if line["table"] != "halts"]  # files, on SQLite
+
+    before = rows()
+    await move(used)
+    used.file.write_text(f'database = "{used.url}"')
+    assert rows() == before and "files" in {line["table"] for line in before}
+    with pytest.raises(InvalidInput, match="already on PostgreSQL"):
+        await move(used)
+
+
+async def test_backup_and_restore_say_that_they_leave_postgresql_alone(used, capsys):
+    async def said(command, *args):
+        await asyncio.to_thread(command, used.file, *args)
+        return " ".join(capsys.readouterr().out.split())
+
+    assert "PostgreSQL" not in await said(backup.backup)
+    await move(used)
+    taken, restored = await said(backup.backup), await said(backup.restore)
+    assert "is NOT in the snapshot" in taken and "was NOT put back" in restored
+    assert "rows to 0" not in taken + restored
+    assert "had moved to PostgreSQL, which is unchanged" in await said(backup.restore, "1")
+    await used.start(JOB)
+    assert await used.all() == used.before
+
+
+async def test_a_witness_follows_the_move_and_judges_schedules_there(used, clock):
+    table = f'kind = "midwatch"\nhome = "gateway-state"\ntoken = "{READ}"'
+    watched = Watched(used.folder, clock, table)
+    assert codes(await watched()) == ["process-dead"]
+    await move(used)
+    assert codes(await watched()) == ["process-dead"]
+    head = f'database = "{used.url}"\n'
+    await used.start(head + JOB + job("mended", every="24h") + job("left", every="48h"))
+    assert (codes(result := await watched()), result.doubts) == ([], [])
+    await used.stop()
+    await used.start(head + JOB + job("mended", cron="never"))
+    await clock.settle()
+    clock.skip(24 * 3_600 + 61)  # in which its ticker does not run
+    found = {(each.code, each.subject) for each in (await watched()).findings}
+    assert found >= {
+        ("job-missed", "digest"),
+        ("schedule-broken", "mended"),
+        ("schedule-gone", "left"),
+    }
+    await clock.run(5)
+    assert "job-missed" not in codes(await watched())
+    assert len(list(used.folder.glob("witness-state/it/journal-*.db"))) == 1

@@ -2,22 +2,26 @@
 
 import asyncio
 import json
+import random
 
 import psycopg
 import pytest
 
 import midwatch
 from midwatch.core.errors import StoreLocked, StoreUnusable
-from midwatch.core.types import Exchange
-from midwatch.core.work import JOBS, Finished, Part, Undelivered
+from midwatch.core.types import Attachment, Exchange
+from midwatch.core.work import JOBS, Finished, Part, RemoteFile, Undelivered
 from midwatch.gateway.histories import Histories
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
 from midwatch.store import audit, postgres
 from midwatch.store.journal import Entry
 from tests.background.support import job
+from tests.nodes.wire import Wire
 from tests.store.conftest import Site, answer
-from tests.support.rig import Rig, for_ever, replies, telegram_table
+from tests.support.checks import Watched, codes
+from tests.support.rig import READ, Rig, for_ever, replies, telegram_table
+from tests.support.telegram import SENDS, error
 
 
 @pytest.fixture
@@ -289,3 +293,108 @@ async def test_a_schedule_s_history_is_not_that_of_an_earlier_run_of_the_same_le
             histories.append(run, exchange)
     await a.accept(conversation=JOBS + "weather")
     assert [each.reply for each in await histories.before(*await a.lease())] == ["snow"]
+
+
+async def test_a_balancer_keeps_every_node_that_can_take_a_request(pair, clock, telegram):
+    async def probe(rig, path):
+        status, body = await rig.call("GET", path, token=None)
+        return status, body["problems"]
+
+    telegram.fault = lambda call: error(502, "Bad Gateway") if call.method in SENDS else None
+    a, b = await pair(telegram_table(telegram))
+    telegram.push("one")
+    await clock.run(17)
+    for rig in (a, b):
+        assert await probe(rig, "/-/ready") == (503, ["sends-stuck"])
+        assert await probe(rig, "/-/serving") == (200, [])
+    await b.stop()
+    a.reply = for_ever
+    await a.submit("busy")
+    await a.until_states("delivering", "running")
+    await b.start()
+    a.service.stop()
+    await clock.settle()
+    assert await probe(a, "/-/serving") == (503, ["stopping"])
+    assert await probe(b, "/-/serving") == (200, [])
+
+
+async def test_a_balancer_drops_a_node_for_as_long_as_it_cannot_write(rig, clock, database):
+    await rig.start(f'database = "{database}"')
+    for read_only, expected in (("on", (503, ["store-failing"])), ("off", (200, []))):
+        rig.store._db._db.execute(f"SET default_transaction_read_only = {read_only}")
+        await clock.run(2)
+        status, body = await rig.call("GET", "/-/serving", token=None)
+        assert (status, body["problems"]) == expected
+
+
+async def test_a_node_whose_file_is_slow_but_moving_is_not_thrown_out(tmp_path, clock, database):
+    """Each megabyte on the line stands for the time after which the others end a session."""
+
+    def on_data(data):
+        nonlocal passed, since
+        if (passed := passed + len(data)) > 1_000_000:
+            waited = "clock_timestamp() - interval '4 seconds'"
+            assert waited in postgres._EVICT
+            other.execute(postgres._EVICT.replace(waited, "%s"), [since])
+            passed, (since,) = 0, other.execute("SELECT clock_timestamp()").fetchone()
+
+    passed, since = 0, None
+    file = Attachment("film", random.Random(0).randbytes(3_500_000))
+    empty, remote = Attachment("empty", b""), RemoteFile("far", "text/plain", "handle")
+    with psycopg.connect(database, autocommit=True) as other:
+        async with Wire(database) as wire:
+            await (site := Site(tmp_path / "a", wire.url, clock)).open()
+            try:
+                wire.on_data = on_data
+                await site.accept(channel="tg", files=(file, empty, remote))
+                (turn,) = await site.lease()
+                assert [each for _, each in turn.files] == [file, empty, remote]
+                await site.store.fill_file(far := turn.files[2][0], file.data)
+                await site.store.settle([(turn, Finished(parts=(Part(attachment=file),)))])
+                assert (await site.send()).part.attachment == file
+                assert (await site.store.read.file(far)).data == file.data
+            finally:
+                await site.close()
+        assert other.execute("SELECT count(*) FROM pg_largeobject_metadata").fetchone() == (0,)
+
+
+@pytest.mark.parametrize("is_outage", [False, True])
+async def test_a_node_that_does_not_receive_gives_a_part_20_tries(
+    stores, rig, clock, telegram, is_outage
+):
+    def fault(call):
+        return error(500, "Internal Server Error") if is_outage or call.method in SENDS else None
+
+    owner = stores[0]
+    await rig.start(telegram_table(telegram))
+    await rig.stop()
+    channel = rig.parts.routes.channels["telegram"]
+    await channel.open()
+    telegram.fault = fault
+    await owner.accept(conversation="tg:1", channel="tg")
+    await owner.turn(answer())
+    (send,), results = await owner.sends(), []
+    for _ in range(20):
+        clock.skip(200)
+        results.append((await channel.send(send, None)).kind)
+    await channel.close()
+    assert results == ["unknown"] * 19 + ["unknown" if is_outage else "held"]
+
+
+async def test_the_witness_reports_a_lost_node_once_and_no_stopped_one(pair, clock):
+    a, b = await pair()
+    toml = f'kind = "midwatch"\nurl = "{b.service.url}"\ntoken = "{READ}"'
+    watched = Watched(b.folder, clock, toml)
+    await a.stop()
+    await clock.run(12)
+    assert codes(await watched()) == []
+    await a.start()
+    await a.crash()
+    await clock.run(12)
+    assert codes(await watched.once()) == ["node-lost"]
+    clock.skip(601)
+    await clock.run(12)
+    assert codes(await watched.once()) == []
+    (lost,) = (await watched()).findings
+    assert (lost.code, lost.subject, lost.event) == ("node-lost", a.store.node.id, True)
+    assert codes(await watched()) == []

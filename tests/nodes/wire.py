@@ -12,6 +12,7 @@ class Wire:
         self.flowing.set()
         self.lose_commit = None  # the reply to the next COMMIT after a statement with these bytes
         self.lost = 0
+        self.on_data = lambda data: None
         self._tasks = set()
 
     async def __aenter__(self):
@@ -31,6 +32,7 @@ class Wire:
             nonlocal is_doomed, is_due
             while data := await reader.read(65_536):
                 await self.flowing.wait()
+                self.on_data(data)
                 if reader is from_gateway:
                     is_due = is_due or bool(self.lose_commit and self.lose_commit in data)
                     is_doomed = is_due and b"COMMIT\0" in data

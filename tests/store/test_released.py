@@ -8,6 +8,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from midwatch.store import cursors
+from tests.background.support import listed
 from tests.support.rig import replies
 
 RELEASED = sorted(Path(__file__).parents[1].glob("released/format-*"))
@@ -26,3 +28,12 @@ async def test_a_released_store_and_its_config_open_whole_and_go_on(real_rig, re
     assert json.loads(msgspec.json.encode(await real_rig.all()))[:-1] == ended
     assert replies(await real_rig.ask("more", "demo")) == ["3 before: more"]
     assert len(await real_rig.store.read.claims(None, 0, 10)) == 1
+    if int(release.name.removeprefix("format-")) >= 8:
+        found = (await listed(real_rig)).values()
+        assert [(each.name.partition("@")[0], each.state) for each in found] == [
+            ("digest", "active"),
+            ("reminder", "active"),
+        ]
+        assert replies(await real_rig.ask("notes", "notes")) == ["Remember the milk"]
+        stored = await real_rig.store.transact(cursors.of, "slack")
+        assert stored == json.loads((release / "cursors.json").read_text("utf-8"))

@@ -165,6 +165,8 @@ def render_restored(done: "Restored") -> None:
     say(f"What was there is now snapshot {done.set_aside}, in {done.set_aside_in}.")
     for what in (*snapshot.damaged, *snapshot.shrunk):
         say(f"Warning: this snapshot already had a loss ({what}). An earlier one may not.")
+    for warning in done.warnings:
+        say(f"Warning: {warning}.")
     for each in done.gateways:
         say(f"The gateway forgets all that came after the snapshot ({each.store}).")
         again = [m for m in each.repeated if m.state not in ("failed", "held")]

@@ -14,7 +14,7 @@ from midwatch.core.work import Inbound
 from midwatch.gate import ruling as rules
 from midwatch.gate.policy import Policy
 from midwatch.gate.ruling import Earlier, Facts, Ruling
-from midwatch.gate.wire import Answer, Ask
+from midwatch.gate.wire import Answer, Ask, Attempt
 from midwatch.store import accept, halts
 from midwatch.store.gate import approvals, decisions, effects
 from midwatch.store.gate.approvals import Approval
@@ -142,7 +142,7 @@ def _facts(tx: Tx, ask: Ask, asker: Asker | None, conversation: str) -> Facts:
     if asker:
         known |= {"sender": asker.sender, "channel": asker.channel}
         user_text = asker.text if asker.origin == "person" else None
-    if ask.message and not (asker and asker.turn):
+    if (ask.message and not (asker and asker.turn)) or (ask.during and _has_ended(tx, ask.during)):
         barred = "the turn that asks for it has ended"
     if halt := halts.covering(tx.halts, conversation):
         barred = str(halt)
@@ -156,6 +156,11 @@ def _facts(tx: Tx, ask: Ask, asker: Asker | None, conversation: str) -> Facts:
         context=ask.context | known,
         barred=barred,
     )
+
+
+def _has_ended(tx: Tx, during: Attempt) -> bool:
+    found = decisions.asker(tx, during.message, None)
+    return not (found and found.turn and found.attempt == during.attempt)
 
 
 def _key(tx: Tx, policy: Policy, facts: Facts, decision: Decision) -> str | None:

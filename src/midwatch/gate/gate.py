@@ -37,6 +37,7 @@ class Gate:
     async def decide(self, ask: Ask, request: str | None) -> Answer:
         """It is on disk when this returns."""
         names = {"tool": ask.tool, "conversation": ask.conversation, "message": ask.message}
+        names["during.message"] = ask.during.message if ask.during else None
         for field, name in (names | {"the idempotency key": request}).items():
             if name is not None:
                 limits.check_name(field, name)

@@ -8,12 +8,18 @@ ARGS_BYTES = 1024 * 1024
 RESULT_BYTES = 4 * 1024 * 1024  # a larger one is reported as `omitted`
 
 
+class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
+    message: str
+    attempt: int
+
+
 class Ask(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     tool: str
     args: dict[str, Any] = {}
     conversation: str | None = None
     message: str | None = None
     attempt: int | None = None  # at that message
+    during: Attempt | None = None  # it is refused once that has ended, but is not that turn's call
     text: str | None = None
     together: int | None = None
     user_text: str | None = None

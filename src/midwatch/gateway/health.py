@@ -109,12 +109,16 @@ class Health:
         relay = {channel: Relayed(polled_s) for channel, polled_s in self.polls().items()}
         return Status(not problems, problems, waiting, overview, lag_s, relay)
 
-    def _store_problems(self) -> Iterator[Problem]:
-        store, condition = self._store, self._store.condition
+    def write_problems(self) -> Iterator[Problem]:
+        store = self._store
         if store.failure:
             yield Problem("store-failing", f"{store.failure}. New messages are refused.")
         if (busy_s := store.busy_s) > _WRITE_WITHIN_S:
             yield Problem("store-stalled", f"a write has been under way for {spoken(busy_s)}")
+
+    def _store_problems(self) -> Iterator[Problem]:
+        store, condition = self._store, self._store.condition
+        yield from self.write_problems()
         if condition.checkpoint_blocked or store.wal_is_full:
             yield Problem(
                 "checkpoint-blocked",

@@ -24,17 +24,21 @@ class _Place(Settings, frozen=True, kw_only=True):
 
 def is_home(path: Path) -> bool:
     """Also where the database is gone, which is when it most needs to be looked at."""
-    if os.path.lexists(path / DATABASE) or _has_marker(path):
+    if os.path.lexists(path / DATABASE) or b'"journal_seq"' in _marker(path):
         return True
     return os.path.lexists(path / LOCK) and not hermes.is_home(path)  # whose lock has our name
 
 
-def _has_marker(path: Path) -> bool:
+def is_on_postgres(path: Path) -> bool:
+    return b'"journal_seq"' in (marker := _marker(path)) and b'"elsewhere":true' in marker
+
+
+def _marker(path: Path) -> bytes:
     try:
         with (path / "store.json").open("rb") as file:
-            return b'"journal_seq"' in file.read(200)
+            return file.read(200)
     except OSError:
-        return False
+        return b""
 
 
 def state_folder(path: Path) -> Path | None:

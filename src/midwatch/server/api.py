@@ -58,6 +58,7 @@ def api_app(
     routes: list[guard.Route] = [
         ("GET", "/-/healthy", None, _healthy),
         ("GET", "/-/ready", None, api.ready),
+        ("GET", "/-/serving", None, api.serving),
         ("GET", "/metrics", "read", api.metrics),
         ("GET", "/v1/status", "read", api.status),
         ("GET", "/v1/journal", "read", api.journal),
@@ -121,6 +122,12 @@ class _Api:
         status = await self._parts.health.status()
         codes = [problem.code for problem in status.problems]
         return respond({"ready": status.ready, "problems": codes}, 200 if status.ready else 503)
+
+    async def serving(self, request: web.Request) -> web.Response:
+        """For a load balancer: only what another node might do better."""
+        codes = [] if self._parts.intake.is_open else ["stopping"]
+        codes += [problem.code for problem in self._parts.health.write_problems()]
+        return respond({"serving": not codes, "problems": codes}, 503 if codes else 200)
 
     async def status(self, request: web.Request) -> web.Response:
         return respond(await self._parts.health.status())

@@ -19,6 +19,7 @@ from midwatch.gate.client import NOT_SET, Client
 from midwatch.gate.mcp import link
 from midwatch.gate.mcp.calls import Calls
 from midwatch.gate.mcp.session import serve_stdio
+from midwatch.gate.wire import Attempt
 from midwatch.server import client, environment, guard, lifetime, sockets
 from midwatch.server.place import Place, locate
 
@@ -38,7 +39,7 @@ def assemble(
         raise ConfigError("name the server either by `-- COMMAND...` or by `--url URL`")
     tokens = {each: token for each in _TOKENS if (token := _token(each))}
     place = locate(file, "agent") if file else None
-    calls = Calls(_located(place) if place else _named(), conversation)
+    calls = Calls(_located(place) if place else _named(), conversation, None if listen else _turn())
     if url:
         connect = link.by_url(_url(url), tokens.get(SERVERS_TOKEN))
     elif shutil.which(command[0]):
@@ -67,6 +68,18 @@ def _token(variable: str) -> Secret | None:
         return config.token(value) if (value := os.environ.get(variable)) else None
     except ValueError as error:
         raise ConfigError(f"{variable}: {error}") from None
+
+
+def _turn() -> Attempt | None:
+    """Only a `command` agent has MIDWATCH_TURN. A Python one may keep us for its later turns."""
+    message, attempt = os.environ.get("MIDWATCH_MESSAGE_ID"), os.environ.get("MIDWATCH_ATTEMPT", "")
+    if not os.environ.get("MIDWATCH_TURN"):
+        return None
+    if not (message and attempt.isdecimal()):
+        raise ConfigError(
+            "with MIDWATCH_TURN, pass on MIDWATCH_MESSAGE_ID and MIDWATCH_ATTEMPT too"
+        )
+    return Attempt(message, int(attempt))
 
 
 def _url(url: str) -> str:

@@ -37,7 +37,9 @@ def move(
     """
     source, target, lock = database_for(folder, None), Postgres(url, alone=True), FolderLock(folder)
     if not (folder / "midwatch.db").exists():
-        raise InvalidInput(f"there is no SQLite store in {folder} to move")
+        known = opening.read_marker(folder)
+        why = ": its store is already on PostgreSQL" if known and known.elsewhere else ""
+        raise InvalidInput(f"there is no SQLite store in {folder} to move{why}")
     lock.acquire()
     try:
         first()

@@ -104,6 +104,8 @@ def _exists(database: Database, folder: Path, known: Marker | None) -> bool:
         )
     if database.exists():
         return True
+    if is_moved and isinstance(database, Sqlite):
+        raise ConfigError(f"the store of {folder} is on PostgreSQL. Put `database` in the config.")
     if known:
         raise StoreUnusable(f"{database.name} is missing or empty, but there was a store here")
     return False

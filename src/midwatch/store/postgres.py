@@ -22,6 +22,7 @@ from midwatch.core.errors import (
     StoreUnusable,
 )
 from midwatch.core.secrets import Secret, redact
+from midwatch.store import pieces
 from midwatch.store.database import Condition, Connection, Row, queries, quoted, scanning
 from midwatch.store.halts import Halt, Halts
 
@@ -247,6 +248,11 @@ class PostgresConnection:
             ) from error
 
     def run(self, query: str, /, **params: object) -> list[Row]:
+        if self._write and query in pieces.READS:
+            return pieces.read(self._db, _compiled(query), params)
+        if query in pieces.WRITES:
+            pieces.write(self._db, _compiled(query), params)
+            return []
         cursor = self._db.execute(_compiled(query), params)
         return cursor.fetchall() if cursor.description else []
 
@@ -254,6 +260,9 @@ class PostgresConnection:
         if query in queries(_BULK):
             rows = msgspec.json.encode(list(params)).decode()
             self._db.execute(_compiled(query, _BULK), {"rows": rows})
+        elif query in pieces.WRITES:
+            for each in params:
+                self.run(query, **each)
         else:
             self._db.cursor().executemany(_compiled(query), params)
 

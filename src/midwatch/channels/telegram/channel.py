@@ -81,7 +81,7 @@ class Telegram(Channel):
         secret = Secret(hmac.new(settings.token.encode(), b"webhook", "sha256").hexdigest())
         webhook = (settings.webhook_url, secret) if settings.webhook_url else None
         self.receiver = Receiver(self.api, bot, webhook, read, clock)
-        self._sender = Sender(self.api, clock, lambda: not self.receiver.problems())
+        self._sender = Sender(self.api, clock, self.receiver)
 
     async def open(self) -> None:
         await self.api.open()

@@ -43,7 +43,7 @@ class Receiver:
         self._bot = bot
         self._webhook = webhook
         self._clock = clock
-        self._identified = False
+        self._identified = self._is_running = False
         self._offset: int | None = None
         self._registered: dict[str, object] | None = None
         self._heard_at = clock.monotonic()
@@ -51,6 +51,24 @@ class Receiver:
         self._conflicts: tuple[float, float] | None = None  # the first and latest of a run of them
 
     async def run(self, accept: Accept) -> None:
+        self._is_running = True
+        try:
+            await self._run(accept)
+        finally:
+            self._is_running = False
+
+    async def sound(self) -> None:
+        """Bring `problems` up to date on a node that sends, while another receives."""
+        if self._is_running:
+            return
+        try:
+            await self._api.call("getMe", {})
+        except ApiError as error:
+            self._note(error, 1)
+        else:
+            self._trouble, self._heard_at = None, self._clock.monotonic()
+
+    async def _run(self, accept: Accept) -> None:
         tries, self._offset, self._trouble = 0, None, None  # another node may have had it meanwhile
         self._heard_at = self._clock.monotonic()
         while True:

@@ -5,6 +5,7 @@ from typing import Any
 
 from midwatch.channels.telegram import addresses, parts
 from midwatch.channels.telegram.api import ApiError, BotApi
+from midwatch.channels.telegram.receiver import Receiver
 from midwatch.core.clock import Clock
 from midwatch.core.types import Attachment
 from midwatch.core.work import Delivered, Send, SendResult, Undelivered
@@ -46,8 +47,7 @@ class Failures:
 
     def meaning(self, send: Send, error: ApiError) -> Undelivered:
         unanswered = self._unanswered.pop(send.key, 0) + 1
-        is_outage = error.status in _OUTAGE or error.mentions(*(f"http {n}," for n in _OUTAGE))
-        if error.may_have_arrived and not is_outage and self._is_reachable():
+        if _may_count(error) and self._is_reachable():
             if unanswered >= _MOST_UNANSWERED:
                 said = f"{unanswered} tries got no receipt, and each may have arrived"
                 return Undelivered("held", f"{said}: {error}")
@@ -56,9 +56,10 @@ class Failures:
 
 
 class Sender:
-    def __init__(self, api: BotApi, clock: Clock, is_reachable: Callable[[], bool]) -> None:
+    def __init__(self, api: BotApi, clock: Clock, receiver: Receiver) -> None:
         self._api = api
-        self._failures = Failures(is_reachable)
+        self._receiver = receiver
+        self._failures = Failures(lambda: not receiver.problems())
         self._clock = clock
         # Telegram allows about 1 a second in a chat, 20 a minute in a group, 30 a second in all.
         self._private, self._group, self._overall = _Pace(1, 10), _Pace(4, 5), _Pace(1 / 28, 30)
@@ -73,6 +74,8 @@ class Sender:
         try:
             sent = await self._follow_migration(target, send, mark)
         except ApiError as error:
+            if _may_count(error):
+                await self._receiver.sound()
             return self._failures.meaning(send, error)
         self._failures.forget(send)
         if not isinstance(sent, dict) or type(sent.get("message_id")) is not int:
@@ -116,6 +119,11 @@ class Sender:
                 if not blames_content(error):
                     raise
         return await self._api.call("sendDocument", params, ("document", file))
+
+
+def _may_count(error: ApiError) -> bool:
+    is_outage = error.status in _OUTAGE or error.mentions(*(f"http {n}," for n in _OUTAGE))
+    return error.may_have_arrived and not is_outage
 
 
 def blames_content(error: ApiError) -> bool:

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 import anyio
+import msgspec
 from mcp import types
 from mcp.shared import inbound
 from mcp.types import JSONRPCError, JSONRPCRequest, JSONRPCResponse
@@ -13,9 +14,10 @@ from midwatch.core.threads import in_thread
 from midwatch.gate.client import Client
 from midwatch.gate.mcp import values
 from midwatch.gate.mcp.link import NOT_SENT, Json, Link, Reply, Tell, failure, part, version_of
-from midwatch.gate.wire import Answer, Ask, Outcome
+from midwatch.gate.wire import Answer, Ask, Attempt, Outcome
 
 KEY_IN_META = "midwatch/idempotency_key"
+TURN_IN_META = "midwatch/turn"
 INPUT_WITHIN_S = 600
 _KEY = "idempotency_key"
 _MOST_PAGES = 100
@@ -44,8 +46,9 @@ class _Call:
 
 
 class Calls:
-    def __init__(self, gate: Client, conversation: str) -> None:
-        self._gate, self._conversation = gate, conversation
+    def __init__(self, gate: Client, conversation: str, turn: Attempt | None = None) -> None:
+        """`turn` is for calls that name none."""
+        self._gate, self._conversation, self._turn = gate, conversation, turn
         self._paused: dict[str, _Call] = {}
 
     async def answer(self, link: Link, request: JSONRPCRequest, tell: Tell) -> Reply:
@@ -68,7 +71,8 @@ class Calls:
         tool = await _listed(link, request, tell)
         args = part(params, "arguments")
         args = {name: args[name] for name in args if not (name == _KEY and _takes_key(tool))}
-        ask = Ask(tool=params["name"], args=args, conversation=self._conversation)
+        turn = _named_turn(params) or self._turn
+        ask = Ask(tool=params["name"], args=args, conversation=self._conversation, during=turn)
         if (state := params.get("requestState")) is not None:
             call = self._resumed(ask, str(state))
         elif (call := await self._decided(ask)).answer.verdict == "repeat":
@@ -149,6 +153,17 @@ def _refusal(request: JSONRPCRequest) -> JSONRPCError | None:
     else:
         return None
     return failure(request.id, code, f"Refused by Midwatch's gate: {why}.")
+
+
+def _named_turn(params: Json) -> Attempt | None:
+    try:
+        named = part(params, "_meta").get(TURN_IN_META)
+        return None if named is None else msgspec.convert(named, Attempt)
+    except msgspec.ValidationError as error:
+        shape = '{"message": ID, "attempt": NUMBER}'
+        raise Denied(
+            f"{params['name']} was not run: {TURN_IN_META} must be {shape}. {error}"
+        ) from None
 
 
 async def _listed(link: Link, call: JSONRPCRequest, tell: Tell) -> Json:

@@ -1,7 +1,8 @@
-"""What restoring a gateway's own store means: it is journalled, and some work may be repeated."""
+"""What restoring a gateway's own store means: it is journalled, and some work may be repeated.
+One on PostgreSQL is in no snapshot."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from msgspec import Struct
 from midwatch.core.clock import Clock
 from midwatch.core.errors import MidwatchError
 from midwatch.core.files import write_private
-from midwatch.homes.gateway import DATABASE
+from midwatch.homes.gateway import DATABASE, is_on_postgres
 from midwatch.store import opening, restoring
 from midwatch.store.database import Connection
 from midwatch.store.restoring import Unfinished
@@ -46,6 +47,32 @@ def prepare(
             write_private(staged[marker], msgspec.json.encode(moved_on) + b"\n")
             found.append(Aftermath(shown(path), repeated, dropped))
     return found
+
+
+def elsewhere(files: Path, paths: Iterable[str]) -> set[str]:
+    """The stores that are on PostgreSQL, each by the path that it would have as a file."""
+    markers = (path for path in paths if path.rpartition("/")[2] == opening.MARKER)
+    return {
+        path.removesuffix(opening.MARKER) + DATABASE
+        for path in markers
+        if not (files / path).is_symlink() and is_on_postgres((files / path).parent)
+    }
+
+
+def left_alone(folder: Path, wanted: Mapping[str, Entry], before: Path) -> Iterator[str]:
+    """What a restore that has just ended did not put back."""
+    now = elsewhere(folder, wanted)
+    for path in sorted(now):
+        yield (
+            f"the store of {shown((folder / path).parent)} is on PostgreSQL, and was NOT put back. "
+            "Use that server's own tools"
+        )
+    for path in sorted(elsewhere(before, wanted) - now):
+        yield (
+            f"the store of {shown((folder / path).parent)} had moved to PostgreSQL, which is "
+            "unchanged. To go on from this snapshot, stop every node, and take `database` out of "
+            "the config or `midwatch migrate` to an empty one. To stay, restore what was set aside"
+        )
 
 
 def _dropped(replaced: Path, scratch: Path, restored: Connection) -> list[Unfinished] | None:

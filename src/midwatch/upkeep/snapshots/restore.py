@@ -27,6 +27,7 @@ class Restored(Struct, frozen=True, kw_only=True):
     replaced: int
     removed: int
     gateways: list[gateway.Aftermath]
+    warnings: list[str] = []
 
 
 def restore(
@@ -59,6 +60,7 @@ def restore(
         vault.log("restoring", snapshot=snapshot.id, set_aside=aside.id)
         vault.mark("restore", {"snapshot": snapshot.id, "in": str(source.path), "set_aside": first})
         swap.carry_out(progress)
+        warnings = list(gateway.left_alone(folder, wanted, before))
         vault.log("restored", snapshot=snapshot.id)
         vault.mark("repair", None)  # whatever one left halfway has now been replaced
         vault.mark("restore", None)
@@ -71,6 +73,7 @@ def restore(
         replaced=len(swap.staged),
         removed=len(swap.unwanted),
         gateways=gateways,
+        warnings=warnings,
     )
 
 

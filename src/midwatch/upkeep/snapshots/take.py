@@ -11,7 +11,7 @@ from midwatch.core.errors import Conflict, NotFound, describe
 from midwatch.upkeep import disk, layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
 from midwatch.upkeep.scratch.names import QUARANTINE
-from midwatch.upkeep.snapshots import databases, manifest, retention, tree
+from midwatch.upkeep.snapshots import databases, gateway, manifest, retention, tree
 from midwatch.upkeep.snapshots.copier import Copier
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Reason, Snapshot
 from midwatch.upkeep.snapshots.vault import Vault
@@ -86,6 +86,12 @@ def _fill(
         raise BadSnapshot(fault)
     sound = {} if exact else latest(vault, vault.good())[1]
     damaged = dict(_damaged(vault.folder, files, entries, sound))
+    moved = gateway.elsewhere(files, entries)
+    notes = [
+        f"the store of {shown((vault.folder / path).parent)} is on PostgreSQL, and is NOT in the "
+        "snapshot. Use that server's own tools"
+        for path in sorted(moved)
+    ]
     snapshot = Snapshot(
         id=draft.stem,
         reason=reason,
@@ -96,8 +102,8 @@ def _fill(
         new_bytes=copier.new_bytes,
         left_out=list(map(shown, left_out)),
         damaged=[f"{shown(path)}: {why}" for path, why in damaged.items()],
-        shrunk=[what for path, what in _shrunk(entries, sound) if path not in damaged],
-        notes=list(_notes(vault.folder, entries, damaged))[:_MOST_NOTES],
+        shrunk=[what for path, what in _shrunk(entries, sound) if path not in {*damaged, *moved}],
+        notes=[*notes, *_notes(vault.folder, entries, damaged)][:_MOST_NOTES],
         manifest_sha256=manifest.write_entries(draft, entries.values()),
     )
     manifest.write_head(draft, snapshot)

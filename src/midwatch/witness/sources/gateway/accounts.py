@@ -15,6 +15,7 @@ from midwatch.witness.sources.gateway.marks import Marks
 
 _FINAL = {state for state, moves in MESSAGE_MOVES.items() if not moves}
 _STARTS_KEPT = 10
+_LOSSES_KEPT = 20
 _CHANNELS_KEPT = 50
 
 
@@ -53,6 +54,12 @@ class Account(Struct, array_like=True, gc=False):
         return self.state in _FINAL
 
 
+class Loss(Struct, frozen=True, array_like=True):
+    node: str
+    at: int
+    silent_ms: int
+
+
 class Progress(Struct):
     """How far the journal has been read, and what it has shown of the gateway as a whole."""
 
@@ -61,6 +68,7 @@ class Progress(Struct):
     floor: int = 0  # as far as a recorded pruning explains it
     starts: list[int] = []  # those that followed no orderly stop
     stopped: bool = False
+    losses: list[Loss] = []
     channels: list[str] = []
     relayed: bool = False
     backups: dict[str, tuple[int, str]] = {}  # an older gateway's that fail: since when, and why
@@ -85,6 +93,8 @@ class _Detail(Struct, gc=False):
     schedule: str = ""
     upto: int | None = None
     length_ms: int = 0
+    node: str = ""
+    silent_ms: int = 0
 
 
 _decode = msgspec.json.Decoder(_Detail).decode
@@ -178,6 +188,9 @@ def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
     if entry.event in ("gateway.started", "gateway.stopped"):
         progress.stopped = entry.event == "gateway.stopped"
         progress.backups.clear()  # its config may have changed; it tries them all again soon
+    elif entry.event == "node.lost":
+        loss = Loss(detail.node, entry.at, detail.silent_ms)
+        progress.losses = [*progress.losses, loss][-_LOSSES_KEPT:]
     elif entry.event == "backup.failed":
         since, _ = progress.backups.get(detail.job, (entry.at, ""))
         progress.backups[detail.job] = (since, entry.note or "")

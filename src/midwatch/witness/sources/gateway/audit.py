@@ -13,7 +13,15 @@ from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import liveness
-from midwatch.witness.sources.gateway import backups, chain, chats, gating, schedules, spending
+from midwatch.witness.sources.gateway import (
+    backups,
+    chain,
+    chats,
+    gating,
+    nodes,
+    schedules,
+    spending,
+)
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
 from midwatch.witness.sources.gateway.follow import Follower, Trail
@@ -28,6 +36,7 @@ CODES = (
     *schedules.CODES,
     chain.REWRITTEN,
     chain.TRUNCATED,
+    nodes.CODE,
     "crash-loop",
 )
 _SKEW_MS = 5_000  # less than this may be only the time that an answer took
@@ -122,6 +131,7 @@ class Audit:
             self.result.value = count = mirror.count()
             self.result.findings += waiting.findings(self.subject, self.told)
         self.result.findings += backups.failing(progress)
+        self.result.findings += nodes.lost(progress.losses, self.told, now_ms, skew_ms)
         if spent := self.source.spending(now_ms):
             self.result.findings += spending.findings(self.subject, spent)
         if oversight := self.source.oversight():
