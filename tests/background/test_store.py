@@ -67,7 +67,7 @@ async def test_notes_and_cursor_commit_together_unless_a_revert_came_between(sit
         clock.skip(rules.quiet_s)
         await site.tend()
 
-    site.store._rules = Rules(memory=(rules := MemoryRules()))
+    site.store.rules = Rules(memory=(rules := MemoryRules()))
     await say("tea")
     assert await read_a_chunk() == ("tea", True)
     await say("Lyon")

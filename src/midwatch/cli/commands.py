@@ -10,6 +10,7 @@ _GROUPS = {
         ("init", "init:init", "Write starter configs, or attach to Hermes or OpenClaw"),
         ("up", "running:up", "Run the gateway and its witness"),
         ("chat", "chat:chat", "Talk to the agent in this terminal"),
+        ("console", "console:console", "Print links that log in to the web pages of both"),
         ("service", "service:service", "Write units that keep both running"),
     ),
     "The gateway": (

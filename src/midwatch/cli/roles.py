@@ -37,16 +37,15 @@ async def _judged(path: Path) -> "Roles":
     from midwatch.server.witness.config import load
     from midwatch.witness.board import Board
     from midwatch.witness.keeper import read_board
-    from midwatch.witness.roles import detect, judge, told
 
-    config, board = load(path), None
-    plan, file = config.plan, config.file
-    scene = await detect.detect(plan, (file.api_token, file.read_token))
+    config, now_ms = load(path), Clock().now_ms()
     try:
-        board = read_board(plan.state) or Board()
+        board = read_board(config.plan.state) or Board()
     except (Unavailable, OSError) as error:
-        scene.troubles.append(f"what the witness remembers cannot be read: {error}")
-    return judge.judge(plan, told.parse(file.roles, plan.checks), scene, board, Clock().now_ms())
+        return await config.roles(
+            None, now_ms, f"what the witness remembers cannot be read: {error}"
+        )
+    return await config.roles(board, now_ms)
 
 
 def _render(found: "Roles") -> None:

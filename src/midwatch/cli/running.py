@@ -37,11 +37,11 @@ def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model
     if not _is_there(witness_config):
         witness_starter.write_beside(config, [], None, None)
     witness = Companion(witness_config)
-    witness_url, served = witness.start(), []
+    is_ours, served = witness.start() is not None, []
 
     def on_ready(url: str) -> None:
         served.append(url)
-        _welcome(url, loaded, witness_url)
+        _welcome(url, loaded, witness_is_ours=is_ours)
 
     try:
         process.run(loaded, on_ready)
@@ -59,12 +59,17 @@ def _is_there(config: Path) -> bool:
     return config.exists() or config.with_name(config.name + ".txt").exists()
 
 
-def _welcome(url: str, config: "Config", witness_url: str | None) -> None:
+def _welcome(url: str, config: "Config", *, witness_is_ours: bool) -> None:
+    from midwatch.cli.console import link
     from midwatch.relay.settings import RelaySettings
+    from midwatch.server.witness.config import locate
 
     token_file = config.process.token_file("operator")
     token = f"api_token in {config.file}" if config.process.api_token else token_file
-    witness = f"at {witness_url}" if witness_url else "was running already, and is left to run"
+    watching = link(locate(witness_beside(config.file), "operator")) or "it is not listening"
+    witness = f"at {watching.partition('/login')[0]}"
+    if not witness_is_ours:
+        witness = "was running already, and is left to run"
     relayed = isinstance(config.agent, RelaySettings)
     talk = "in Telegram, as before" if relayed else command("chat", config.file)
     if config.agent is None:
@@ -76,4 +81,7 @@ def _welcome(url: str, config: "Config", witness_url: str | None) -> None:
         f"  See how it is:    {command('status', config.file)}\n"
         f"  Ask the witness:  {watch}\n"
         f"  The API's token:  {token}\n"
+        f"\nThese links log in, for an hour. `{command('console', config.file)}` prints new ones.\n"
+        f"  The gateway:      {link(config.process)}\n"
+        f"  The witness:      {watching}\n"
     )

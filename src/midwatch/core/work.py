@@ -116,7 +116,7 @@ class Consent(Struct, frozen=True):
     approval: str
     given: bool
     approver: str
-    via: str  # "command", or the chat
+    via: str  # "command", "console", or the chat
 
 
 class Inbound(Struct, frozen=True, kw_only=True, gc=False):

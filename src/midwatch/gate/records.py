@@ -86,13 +86,17 @@ def latest(db: Connection, count: int) -> list[Why]:
     return [_why(db, each) for each in decisions.find(db, "latest_decisions", limit=count)[::-1]]
 
 
-def pending(db: Connection, now: int) -> list[Why]:
-    waiting = (each for each in approvals.find(db, "approvals_pending") if each.expires_at > now)
-    return [why(db, approval.id)[0] for approval in waiting]
+def of_message(db: Connection, message: str, most: int) -> list[Why]:
+    return [_why(db, each) for each in decisions.find(db, "decisions_by_id", id=message)[:most]]
 
 
-def unknown(db: Connection) -> list[Why]:
-    return [why(db, each.id)[0] for each in effects.find(db, "effects_unknown", limit=_MOST_LISTED)]
+def pending(db: Connection, now: int, most: int | None = None) -> list[Why]:
+    waiting = [each for each in approvals.find(db, "approvals_pending") if each.expires_at > now]
+    return [why(db, approval.id)[0] for approval in waiting[:most]]
+
+
+def unknown(db: Connection, most: int = _MOST_LISTED) -> list[Why]:
+    return [why(db, each.id)[0] for each in effects.find(db, "effects_unknown", limit=most)]
 
 
 def _why(db: Connection, decision: Decision) -> Why:

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
-from midwatch.core import limits
+from midwatch.console.gateway import pages
+from midwatch.console.gateway.sources import Sources
+from midwatch.console.passes import ROLES
+from midwatch.core import limits, requests
 from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.states import Lane, named_states
 from midwatch.core.types import Attachment
@@ -80,6 +82,8 @@ def api_app(
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
     routes += gating.routes(parts.gate) + background.routes(parts)
+    sources = Sources(parts.store, parts.intake, parts.health, parts.gate)
+    routes += pages.routes(sources, {role: tokens[role] for role in ROLES}, parts.clock)
     if with_hooks:
         routes.append(("POST", _HOOKS, None, partial(_hook, parts)))
     if parts.relay:
@@ -98,7 +102,7 @@ def hooks_app(parts: Parts) -> web.Application:
 async def _hook(parts: Parts, request: web.Request) -> web.Response:
     if (channel := parts.routes.channels.get(name := request.match_info["name"])) is None:
         raise web.HTTPNotFound
-    body = await guard.read_body(request)
+    body = await requests.read_body(request)
     try:
         answer = await channel.hook(request.headers, body, parts.inboxes[name])
     except Unavailable:  # the reason is in our own log, and is not for whoever can reach this
@@ -164,8 +168,8 @@ class _Api:
 
     async def record(self, request: web.Request) -> web.Response:
         query, name = request.query, limits.storable(request.match_info["name"])
-        since_ms = guard.number("since", query.get("since", "0"), 2**44 - 1)
-        limit = guard.number("limit", query.get("limit", "100"), limits.PAGE_ROWS)
+        since_ms = requests.number("since", query.get("since", "0"), 2**44 - 1)
+        limit = requests.number("limit", query.get("limit", "100"), limits.PAGE_ROWS)
         after = limits.storable(query.get("after", ""))
         return respond(await self._read.view(lambda db: record(db, name, since_ms, after, limit)))
 
@@ -188,7 +192,7 @@ class _Api:
 
     async def message(self, request: web.Request) -> web.Response:
         message_id = request.match_info["id"]
-        if wait_s := guard.number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
+        if wait_s := requests.number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
             with suppress(TimeoutError):  # the answer is then the message as it stands
                 async with asyncio.timeout(wait_s):
                     return respond(await self._parts.wait(message_id))
@@ -198,21 +202,15 @@ class _Api:
         return respond(await self._read.story(request.match_info["id"]))
 
     async def file(self, request: web.Request) -> web.Response:
-        file = await self._read.file(guard.number("a file's id", request.match_info["id"]))
-        # Never shown in place: its sender chose its contents, and this is the operator's origin.
-        headers = {
-            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
-            "X-Content-Type-Options": "nosniff",
-        }
-        return web.Response(
-            body=file.data, content_type="application/octet-stream", headers=headers
+        return requests.download(
+            await self._read.file(requests.number("a file's id", request.match_info["id"]))
         )
 
     async def follow(self, request: web.Request) -> web.StreamResponse:
         """Each event is a whole message, so a client that missed some needs only the latest."""
         name = request.match_info["name"]
         limits.check_name("conversation", name)
-        after = guard.number(
+        after = requests.number(
             "after", request.headers.get("Last-Event-ID", request.query.get("after", "0"))
         )
         stream = web.StreamResponse(
@@ -280,5 +278,5 @@ async def _parse(request: web.Request, shape: type[B]) -> B:
 
 
 def _paging(request: web.Request) -> tuple[int, int]:
-    after = guard.number("after", request.query.get("after", "0"))
-    return after, guard.number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)
+    after = requests.number("after", request.query.get("after", "0"))
+    return after, requests.number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)

@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import Struct
 
-from midwatch.core import limits
+from midwatch.core import limits, requests
 from midwatch.core.errors import NotFound
 from midwatch.core.work import Consent
 from midwatch.gate.gate import Gate
@@ -41,7 +41,7 @@ def routes(gate: Gate | None) -> list[guard.Route]:
 
     async def answer(request: web.Request) -> web.Response:
         """None of the gateway's own tokens will do: they lie in a folder beside the agent."""
-        if not (approver := present().settings.holder_of(guard.bearer(request))):
+        if not (approver := present().settings.holder_of(requests.bearer(request))):
             return guard.refuse(401, "send an approver's key, as `Authorization: Bearer KEY`")
         body = await guard.parse(request, _Answer, '{"approve": true}')
         name = limits.storable(request.match_info["id"])

@@ -1,7 +1,5 @@
 """What every request passes first: its Host and Origin, its token's scope, and its size."""
 
-import asyncio
-import hmac
 import ipaddress
 import json
 import math
@@ -14,16 +12,14 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from midwatch.core import limits
-from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
+from midwatch.core import limits, requests
+from midwatch.core.errors import InvalidInput, MidwatchError
 from midwatch.core.secrets import recordable
 from midwatch.server.place import Scope
 
 T = TypeVar("T")
 Route = tuple[str, str, Scope | None, Handler]  # its method, its path, and the scope that it needs
 
-_BODY_WITHIN_S = 30
-_LARGEST_NUMBER = 2**62
 _PASSED_ON = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
@@ -108,26 +104,13 @@ def _access(
             return refuse(403, "requests from another web origin are refused")
         if request.match_info.http_exception or not (need := needs[request.match_info.handler]):
             return await handler(request)
-        if (scope := _scope(request, tokens)) is None:
+        if (scope := requests.holder(requests.bearer(request), tokens)) is None:
             return refuse(401, "send a valid token, as `Authorization: Bearer TOKEN`")
         if scope not in ("operator", need):
             return refuse(403, f"this needs the {need} token, and not the {scope} token")
         return await handler(request)
 
     return check
-
-
-def bearer(request: web.Request) -> str:
-    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-    return offered.strip() if scheme.lower() == "bearer" else ""
-
-
-def _scope(request: web.Request, tokens: Mapping[Scope, str]) -> Scope | None:
-    given = bearer(request).encode(errors="replace")
-    matches = [
-        scope for scope, token in tokens.items() if hmac.compare_digest(given, token.encode())
-    ]
-    return matches[0] if matches else None
 
 
 def keyed(
@@ -142,10 +125,7 @@ def keyed(
 
     async def handle(request: web.Request) -> web.StreamResponse:
         given = request.match_info.get("key")
-        if given is None:
-            admitted = is_local(request)
-        else:
-            admitted = hmac.compare_digest(given.encode(errors="replace"), key.encode())
+        admitted = is_local(request) if given is None else requests.is_same(given, key)
         return await handler(request) if admitted else forbid(request)
 
     roots = ("", "/key/{key}")
@@ -159,14 +139,8 @@ def is_local(request: web.Request) -> bool:
     return address.is_loopback and not any(name in request.headers for name in _PASSED_ON)
 
 
-def number(name: str, text: str, most: int = _LARGEST_NUMBER) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= most):
-        raise InvalidInput(f"{name} must be a whole number from 0 to {most:,}")
-    return int(text)
-
-
 async def parse(request: web.Request, shape: type[T], example: str) -> T:
-    body = await read_body(request)
+    body = await requests.read_body(request)
     try:
         # The standard parser also takes the byte order mark and UTF-16 that Windows tools send.
         return msgspec.convert(json.loads(body, parse_constant=_finite, parse_float=_finite), shape)
@@ -178,18 +152,3 @@ def _finite(number: str) -> float:
     if not math.isfinite(value := float(number)):
         raise ValueError(f"{number[:20]} is not a finite number")
     return value
-
-
-async def read_body(request: web.Request) -> bytes:
-    too_large = TooLarge(f"the request is larger than the limit of {limits.REQUEST_BYTES:,} bytes")
-    if (request.content_length or 0) > limits.REQUEST_BYTES:
-        raise too_large
-    try:
-        async with asyncio.timeout(None if request.content.is_eof() else _BODY_WITHIN_S):
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
-    except TimeoutError:
-        raise web.HTTPRequestTimeout from None
-    except web.RequestPayloadError as error:
-        raise InvalidInput(f"the request's body cannot be read: {error}") from None

@@ -121,8 +121,9 @@ class Reader:
     async def spending(self) -> meter.Spending:
         return await self._batcher.call(meter.spending, self.now_ms())
 
-    async def view(self, reader: Callable[[Connection], T]) -> T:
-        return await self._batcher.call(reader)
+    async def view(self, reader: Callable[..., T], *args: object) -> T:
+        """`reader` is given a Connection, and then `args`."""
+        return await self._batcher.call(reader, *args)
 
     async def journal(
         self, node: str, after: int, limit: int

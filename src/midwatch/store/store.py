@@ -71,7 +71,7 @@ class Store:
         # Called before messages are stored, so that a lease that it prompts shares their commit.
         self.on_intake: Callable[[], None] = lambda: None
         self._folder = folder
-        self._rules = rules
+        self.rules = rules
         self._clock = clock
         self._gaps = GapWatch(clock)
         self.journal_seq = 0
@@ -116,7 +116,7 @@ class Store:
             now = self._gaps.read_clock(self._db.server_ms)
             if self._elsewhere:
                 self.read.skew_ms = now - self._clock.now_ms()
-            tx = Tx(self._db, now, self._rules)
+            tx = Tx(self._db, now, self.rules)
             tx.began = began
             if tx.chain.head_seq < self.journal_seq:
                 raise StoreUnusable("the store has lost records while the gateway was running")

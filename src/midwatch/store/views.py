@@ -66,14 +66,14 @@ class Overview(Struct, frozen=True):
 
 
 def by_id(db: Connection, ids: list[str]) -> list[Message | None]:
-    found = {message.id: message for message in _complete(db, db.run("views_by_id", ids=ids))}
+    found = {message.id: message for message in complete(db, db.run("views_by_id", ids=ids))}
     return [found.get(message_id) for message_id in ids]
 
 
 def at_rest(db: Connection, ids: list[str]) -> list[Message | bool]:
     """Of one that is missing or still moving it says only whether it exists, which costs less."""
     found = {row[0]: row for row in db.run("views_by_id", ids=ids)}
-    whole = {m.id: m for m in _complete(db, [r for r in found.values() if r[2] not in MOVING])}
+    whole = {m.id: m for m in complete(db, [r for r in found.values() if r[2] not in MOVING])}
     return [whole.get(message_id, message_id in found) for message_id in ids]
 
 
@@ -84,8 +84,8 @@ def page(db: Connection, states: Sequence[MessageState], after: int, limit: int)
             for state in set(states)
             for row in db.run("open_views_after", state=state, after=after, limit=limit)
         ]
-        return _complete(db, sorted(found, key=lambda row: row[-2])[:limit])
-    return _complete(db, db.run("views_after", states=list(states), after=after, limit=limit))
+        return complete(db, sorted(found, key=lambda row: row[-2])[:limit])
+    return complete(db, db.run("views_after", states=list(states), after=after, limit=limit))
 
 
 def unsettled(db: Connection, state: MessageState, after: int, limit: int) -> list[Unsettled]:
@@ -113,10 +113,10 @@ def before_latest(db: Connection, states: Sequence[MessageState], count: int) ->
 
 def changed(db: Connection, conversation: str, after: int, limit: int) -> list[Message]:
     found = db.run("views_changed", conversation=conversation, after=after, limit=limit)
-    return _complete(db, found)
+    return complete(db, found)
 
 
-def _complete(db: Connection, found: list[Row]) -> list[Message]:
+def complete(db: Connection, found: list[Row]) -> list[Message]:
     if not (ids := [row[0] for row in found]):
         return []
     files: dict[int, FileInfo] = {}
@@ -204,15 +204,20 @@ def rate_limited(db: Connection, channel: str, chat: str, now: int) -> bool:
     return any(c in (chat, "") for c, _ in db.run("limited_chats", channel=channel, now=now))
 
 
+def counts(db: Connection) -> dict[MessageState, int]:
+    counters = dict(db.run("counters"))
+    return {state: counters.get(state, 0) for state in MESSAGE_STATES}
+
+
 def overview(db: Connection, now: int, halted: Sequence[str] = ()) -> Overview:
     def line(count: int, since: int, error: str | None = None) -> Line:
         return Line(count, max(now - since, 0) / 1000, error)
 
-    counters, lanes = dict(db.run("counters")), db.run("lane_waits", halted=list(halted))
+    lanes = db.run("lane_waits", halted=list(halted))
     put_off = db.run("longest_put_off", halted=list(halted))
     ((unknown_effects, pending_approvals),) = db.run("gate_waits")
     return Overview(
-        messages={state: counters.get(state, 0) for state in MESSAGE_STATES},
+        messages=counts(db),
         waiting={lane: line(*rest) for lane, state, *rest in lanes if state == "queued"},
         running={lane: line(*rest) for lane, state, *rest in lanes if state == "running"},
         sending={channel: line(*rest) for channel, *rest in db.run("send_lines")},

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from midwatch.store.records import Key
-from midwatch.witness.results import Finding, Result
+from midwatch.witness.results import Finding, Result, Verdict
 
 # What a recipient is to be told of an incident.
 News = Literal["opened", "worse", "escalated", "reminder", "resolved"]
@@ -38,6 +38,14 @@ class Sighting(Struct):
     predates: bool  # it was there at the check's very first run
 
 
+class Span(Struct, array_like=True):
+    """A stretch of time in which a check's verdict stayed the same."""
+
+    since: int
+    until: int
+    verdict: Verdict
+
+
 class Track(Struct, omit_defaults=True):
     """One check's latest run, and what it has seen lately."""
 
@@ -52,6 +60,7 @@ class Track(Struct, omit_defaults=True):
     openings: dict[str, list[int]] = {}
     unknown_since_ms: int | None = None
     trend: Trend | None = None
+    spans: list[Span] = []
 
 
 class Incident(Struct, kw_only=True, omit_defaults=True):

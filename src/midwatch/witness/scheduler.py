@@ -9,7 +9,7 @@ import msgspec
 
 from midwatch.core import threads
 from midwatch.core.clock import Clock
-from midwatch.witness import gaps, incidents
+from midwatch.witness import gaps, history, incidents
 from midwatch.witness.board import Board
 from midwatch.witness.checks.base import Check, Look
 from midwatch.witness.looking import Seen, look_at
@@ -99,6 +99,10 @@ class Scheduler:
         track.memory = None if seen.memory is None else seen.memory.decode()
         result = self._qualified(check, self.network.judge(check.name, seen, began, now))
         before = track.result.verdict if track.result else None
+        now_ms = self._clock.now_ms()
+        history.note(
+            track, result.verdict, now_ms - round(1000 * (now - began)), now_ms, check.every_s
+        )
         waits = [check.every_s - (now - began), result.again_s, self._record(check, result)]
         if result.findings and before != "failing":
             for name in check.depends_on:

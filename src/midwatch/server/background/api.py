@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import Struct
 
-from midwatch.core import config, limits, schedules
+from midwatch.core import config, limits, requests, schedules
 from midwatch.core.errands import Errand
 from midwatch.core.errors import Conflict, Denied
 from midwatch.core.schedules import Schedule
@@ -44,7 +44,7 @@ class _Api:
 
     async def schedules(self, request: web.Request) -> web.Response:
         after = limits.storable(request.query.get("after", ""))
-        limit = guard.number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)
+        limit = requests.number("limit", request.query.get("limit", "100"), limits.PAGE_ROWS)
         return respond(await self._store.read.view(lambda db: views.schedules(db, after, limit)))
 
     async def result(self, request: web.Request) -> web.Response:

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from html import escape
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-from midwatch.core import limits
-from midwatch.core.errors import InvalidInput, NotFound
+from midwatch.core import limits, requests
+from midwatch.core.errors import InvalidInput
 from midwatch.server import guard
 from midwatch.server.guard import respond
 from midwatch.server.place import Scope
@@ -23,32 +21,16 @@ ACTION_PATHS: dict[type[actions.Action], str] = {
 }
 _PING = "/ping/{key:[^/]+}{signal:(/[^/]*)?/?}"
 _PING_TAIL_BYTES = 10_000
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="robots" content="noindex">
-<title>Midwatch</title>
-<style>
-body {{ font: 1.1rem/1.5 system-ui; max-width: 36rem; margin: 2rem auto; padding: 0 1rem }}
-h1 {{ font-size: 1.3rem; overflow-wrap: anywhere }}
-button {{ font: inherit; padding: .8rem 2rem }}
-</style>
-<h1>{title}</h1>
-{body}
-</html>
-"""
-_PAGE_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; "
-    "form-action 'self'; frame-ancestors 'none'",
-    "Referrer-Policy": "same-origin",
-}
 
 
-def app(witness: Witness, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> web.Application:
+def app(
+    witness: Witness,
+    console: Sequence[guard.Route],
+    hosts: guard.Hosts,
+    tokens: Mapping[Scope, str],
+) -> web.Application:
     api = _Api(witness)
-    routes: list[tuple[str, str, Scope | None, Handler]] = [
+    routes: list[guard.Route] = [
         ("GET", "/-/healthy", None, api.healthy),
         ("GET", "/-/ready", None, api.ready),
         ("GET", "/metrics", "read", api.metrics),
@@ -56,8 +38,7 @@ def app(witness: Witness, hosts: guard.Hosts, tokens: Mapping[Scope, str]) -> we
         ("POST", "/v1/{action:acks|silences|test-pages}", "operator", api.act),
         ("GET", _PING, None, api.ping),
         ("POST", _PING, None, api.ping),
-        ("GET", "/ack/{token}", None, api.offer),
-        ("POST", "/ack/{token}", None, api.acknowledge),
+        *console,
     ]
     return guard.application(routes, hosts, tokens)
 
@@ -87,7 +68,7 @@ class _Api:
     async def act(self, request: web.Request) -> web.Response:
         shape = next(shape for shape, path in ACTION_PATHS.items() if path == request.path)
         try:
-            action = msgspec.convert(json.loads(await guard.read_body(request)), shape)
+            action = msgspec.convert(json.loads(await requests.read_body(request)), shape)
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"the body is not the JSON that this route takes: {error}") from None
         return respond({"said": await self._witness.act(action)})
@@ -96,22 +77,6 @@ class _Api:
         key, signal = request.match_info["key"], request.match_info["signal"].strip("/")
         await self._witness.ping(key, signal, await _tail(request))
         return web.Response(text="OK", headers={"Cache-Control": "no-store"})
-
-    async def offer(self, request: web.Request) -> web.Response:
-        """Changes nothing, since chat apps and mail filters fetch every link that they see."""
-        try:
-            page = self._witness.board.pages[self._witness.page_of(request.match_info["token"])]
-        except NotFound as error:
-            return _html("Not acknowledged", [str(error)], status=404)
-        asked = f"This was sent to {page.recipient}. Acknowledging it stops its reminders."
-        return _html(page.title, [asked], '<form method="post"><button>Acknowledge</button></form>')
-
-    async def acknowledge(self, request: web.Request) -> web.Response:
-        try:
-            said = await self._witness.acknowledge(request.match_info["token"], "by its link")
-        except NotFound as error:
-            return _html("Not acknowledged", [str(error)], status=404)
-        return _html("Received", said)
 
 
 async def _tail(request: web.Request) -> bytes:
@@ -122,9 +87,3 @@ async def _tail(request: web.Request) -> bytes:
         if size > limits.REQUEST_BYTES:
             break
     return tail
-
-
-def _html(title: str, lines: Sequence[str], markup: str = "", status: int = 200) -> web.Response:
-    body = "".join(f"<p>{escape(line)}</p>\n" for line in lines) + markup
-    text = _PAGE.format(title=escape(title), body=body)
-    return web.Response(text=text, status=status, content_type="text/html", headers=_PAGE_HEADERS)

@@ -14,10 +14,11 @@ from midwatch.core.secrets import Secret
 from midwatch.core.toml import read_toml
 from midwatch.server.place import TOKEN_KEYS, Home, Scope
 from midwatch.server.sockets import Endpoint, endpoint
+from midwatch.witness.board import Board
 from midwatch.witness.checks.kinds import KINDS
 from midwatch.witness.paging.apprise import not_understood
 from midwatch.witness.plan import Plan, Recipient, Window
-from midwatch.witness.roles import told
+from midwatch.witness.roles import detect, judge, told
 
 MOST_CHECKS = 5_000
 _STATE = "witness-state"
@@ -63,6 +64,13 @@ class Config(Struct, frozen=True):
     path: Path
     file: File
     plan: Plan
+
+    async def roles(self, board: Board | None, now_ms: int, *troubles: str) -> judge.Roles:
+        """Surveys this machine. `board` is None where it cannot be read."""
+        plan, file = self.plan, self.file
+        scene = await detect.detect(plan, (file.api_token, file.read_token))
+        scene.troubles += troubles
+        return judge.judge(plan, told.parse(file.roles, plan.checks), scene, board, now_ms)
 
 
 def _table(path: Path) -> Table:
@@ -126,6 +134,10 @@ def _require_distinct(table: Table, key: str, names: Iterable[str]) -> None:
         if name.lower() in seen:  # a check's name is a folder's too
             table.fail(key, f"two are named {name!r}. Give each its own name")
         seen.add(name.lower())
+
+
+def is_its_config(path: Path) -> bool:
+    return "checks" in read_toml(path)
 
 
 def locate(path: Path, scope: Scope | None = None) -> WitnessHome:

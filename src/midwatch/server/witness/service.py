@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
+from midwatch.console.passes import ROLES
+from midwatch.console.witness import acks, pages
 from midwatch.core.clock import Clock
 from midwatch.core.errors import describe
 from midwatch.core.files import write_private
@@ -23,6 +25,7 @@ from midwatch.server.witness import config as configs
 from midwatch.server.witness.config import Config
 from midwatch.witness.keeper import Keeper
 from midwatch.witness.plan import Plan
+from midwatch.witness.roles.judge import Roles
 from midwatch.witness.witness import Witness
 
 _LOOK_AT_CONFIG_S = 2
@@ -69,10 +72,16 @@ class Service:
         self.witness = Witness(keeper, self._plan(self._config), self._clock, booted_ms)
         tokens = {scope: file.token(scope, generate=True) for scope in _SCOPES}
         hosts = guard.Hosts(file.names, any_address=sockets.is_exposed(bound))
-        await sockets.serve(api.app(self.witness, hosts, tokens), bound, stack)
+        logins = {role: tokens[role] for role in ROLES}
+        console = pages.routes(self.witness, self._survey, logins, self._clock)
+        console += acks.routes(self.witness)
+        await sockets.serve(api.app(self.witness, console, hosts, tokens), bound, stack)
         write_private(file.address_file, self.url.encode() + b"\n")
         stack.callback(file.address_file.unlink, missing_ok=True)
         return keeper
+
+    async def _survey(self) -> Roles:
+        return await self._config.roles(self.witness.board, self._clock.now_ms())
 
     def _plan(self, config: Config) -> Plan:
         if not config.plan.recipients:
@@ -121,7 +130,7 @@ class Service:
         if fixed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
             self._refuse(f"{self._path}: {', '.join(fixed)} can change only at a restart")
             return
-        self.witness.own.config_error = None
+        self._config, self.witness.own.config_error = config, None
         self.witness.adopt(self._plan(config))
         log(logging.INFO, "config.reloaded", checks=len(config.plan.checks))
 

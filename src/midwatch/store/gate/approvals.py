@@ -15,7 +15,8 @@ from midwatch.store.tx import Tx
 
 State = Literal["pending", "approved", "refused", "used", "expired"]
 
-_WAITS = "it waits for a person's approval of "
+WAITS = "it waits for a person's approval of "
+_SHOW_ALL = ("command", "console")  # a chat may have been sent only the start of a call
 _SLACK_S = 60  # beyond an approval's end, for the gateway to notice
 
 
@@ -78,7 +79,7 @@ def _objection(tx: Tx, approval: Approval, consent: Consent, waiting: MessageRow
         return "has expired"
     if consent.given and waiting and waiting.state == "cancelled":
         return "is for a message that has been cancelled"
-    if consent.given and consent.via != "command" and not approval.by_chat:
+    if consent.given and consent.via not in _SHOW_ALL and not approval.by_chat:
         return "was too long to show here, or holds a secret. Use `midwatch approvals`"
     return ""
 
@@ -91,7 +92,7 @@ def _waiting(tx: Tx, approval: Approval) -> MessageRow | None:
 def _is_held(row: MessageRow, approval: Approval) -> bool:
     """For that very one: an earlier attempt may have asked for another."""
     reason = row.reason or ""
-    return row.state == "held" and reason.startswith(_WAITS) and f"({approval.id})" in reason
+    return row.state == "held" and reason.startswith(WAITS) and f"({approval.id})" in reason
 
 
 def ask_again(tx: Tx, approval: Approval, message: str | None, turn: int | None) -> None:
@@ -117,7 +118,7 @@ def hold(tx: Tx, row: MessageRow, awaited: Sequence[Approval]) -> None:
     what = ", ".join(f"{approval.tool} ({approval.id})" for approval in pending)
     left_s = (max(approval.expires_at for approval in pending) - tx.now) // 1000
     row.told = 1
-    rows.move(tx, row, "held", _WAITS + what, by="gate", within_s=left_s + _SLACK_S)
+    rows.move(tx, row, "held", WAITS + what, by="gate", within_s=left_s + _SLACK_S)
     rows.tell(tx, row, tx.rules.notices.approval)
 
 

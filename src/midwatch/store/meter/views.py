@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from midwatch.core.clock import instant
 from midwatch.core.usage import Line, Tally
-from midwatch.store.accept import id_prefix
+from midwatch.store.accept import id_prefix, id_time
 from midwatch.store.database import Connection
 from midwatch.store.meter import budgets
 from midwatch.store.meter.budgets import HOUR_MS, Standing
@@ -40,6 +40,15 @@ class Account(NamedTuple):
     failures: list[Failures]
     refused: list[Refused]
     budgets: list[Standing]
+
+
+class History(NamedTuple):
+    """A day is the instant at which it begins."""
+
+    charged_nano: dict[int, int]  # on each day
+    missed_tokens: dict[tuple[int, str], int]  # by day and cause
+    cut_at: int | None  # these and the account leave out earlier calls, since there are too many
+    account: Account
 
 
 class Spending(Struct, frozen=True):
@@ -82,6 +91,21 @@ def spending(db: Connection, now: int) -> Spending:
         fresh_tokens=db.run("model_call_sums", first=first)[0][1],
         rewrites=len(changed),
         rewritten_tokens=dict(rewritten),
+    )
+
+
+def history(db: Connection, days: int, now: int) -> History:
+    today = now // _DAY_MS
+    start = (today - days + 1) * _DAY_MS
+    oldest = db.run("nth_latest_model_call", n=_RECENT_CALLS)
+    since = max(start, *(id_time(call) for (call,) in oldest), 0)
+    spent = {day: nano for day, nano, _ in db.run("spend_by_day", first=start // HOUR_MS)}
+    missed = db.run("misses_by_day", first=id_prefix(since))
+    return History(
+        {day * _DAY_MS: spent.get(day, 0) for day in range(today - days + 1, today + 1)},
+        {(day * _DAY_MS, cause): tokens for day, cause, tokens in missed},
+        since if since > start else None,
+        account(db, since, now),
     )
 
 

@@ -1,0 +1,16 @@
+"""The parts of a running gateway that its pages use."""
+
+from dataclasses import dataclass
+
+from midwatch.gate.gate import Gate
+from midwatch.gateway.health import Health
+from midwatch.gateway.intake import Intake
+from midwatch.store.store import Store
+
+
+@dataclass(frozen=True)
+class Sources:
+    store: Store
+    intake: Intake
+    health: Health
+    gate: Gate | None

@@ -1,0 +1,117 @@
+// Keeps a page current by fetching it again, and says so when it cannot.
+// Only a fresh answer proves that the server works: an open connection to a frozen one would not.
+
+const EVERY_MS = 1000;
+const WITHIN_MS = 7000;
+const REST = 10; // times as long as a fetch took, so that a costly page is fetched seldom
+const ASLEEP_MS = 20000;
+
+const source = document.querySelector("meta[name=refresh-from]")?.content;
+const title = document.title.replace(/^\S+/, "");
+let heardAt = new Date();
+let timer, latest;
+
+function localise(root) {
+  for (const time of root.querySelectorAll("time[data-local]")) {
+    const exact = time.dataset.local ? { second: "2-digit", fractionalSecondDigits: 3 } : {};
+    const parts = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+    time.textContent = new Date(time.dateTime).toLocaleString([], { ...parts, ...exact });
+  }
+}
+
+// Changes only what differs, so focus, selections and what has been typed all stay.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.tagName === "NOSCRIPT" || old.isEqualNode(fresh)) return;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  const kind = (node) => `${node.nodeName} ${node.id ?? ""} ${node.getAttribute?.("action") ?? ""}`;
+  const spare = new Map();
+  for (const node of old.childNodes) spare.set(kind(node), [...(spare.get(kind(node)) ?? []), node]);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(kind(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    // Text gives way to elements, since moving an element takes the focus from it.
+    const place = kept ?? node;
+    if (kept?.nodeType === Node.ELEMENT_NODE) while (next?.nodeType === Node.TEXT_NODE) {
+      const text = next;
+      next = next.nextSibling;
+      text.remove();
+    }
+    if (place === next) next = next.nextSibling;
+    else old.insertBefore(place, next);
+    if (kept) morph(kept, node);
+  }
+}
+
+function setLost(why) {
+  document.body.classList.toggle("stale", Boolean(why));
+  document.getElementById("lost").hidden = !why;
+  if (!why) return;
+  document.title = `Unknown${title}`;
+  for (const [id, words] of [["lost-why", why], ["lost-at", heardAt.toLocaleString()]]) {
+    const part = document.getElementById(id);
+    if (part.textContent !== words) part.textContent = words;
+  }
+}
+
+function show(fresh) {
+  document.dispatchEvent(new Event("refreshing"));
+  localise(fresh);
+  for (const part of document.querySelectorAll("[data-live]")) morph(part, fresh.getElementById(part.id));
+  document.title = fresh.title;
+  heardAt = new Date();
+  setLost("");
+  document.dispatchEvent(new Event("refreshed"));
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  // A search that has found nothing yet goes on by itself.
+  const url = source ?? document.querySelector("a[data-onward]")?.href ?? location.href;
+  const began = performance.now();
+  const mine = (latest = {});
+  let why = "";
+  try {
+    const response = await fetch(url, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(WITHIN_MS) });
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (mine !== latest) return;
+    if (fresh.getElementById("verdict")) {
+      if (!source && url !== location.href) history.replaceState(null, "", url);
+      show(fresh);
+    } else if (response.status === 401) why = "You are logged out. Load the page again to log in.";
+    else why = `The server answers with error ${response.status}.`;
+  } catch (error) {
+    if (mine !== latest) return;
+    console.warn(error);
+    why = "This page has lost its connection.";
+  }
+  if (why) setLost(why);
+  const rest = Math.min(REST * (performance.now() - began), 5000);
+  const onward = !why && document.querySelector("a[data-onward]");
+  timer = setTimeout(refresh, onward ? 0 : why ? EVERY_MS : Math.max(EVERY_MS, rest));
+}
+
+// A phone that wakes shows the page as it was, before any fetch can have failed.
+function wake() {
+  if (document.hidden) return;
+  if (new Date() - heardAt > ASLEEP_MS) setLost("This page has been asleep.");
+  refresh();
+}
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm;
+  const isStale = event.target.closest("body.stale #page");
+  if (isStale || (question && !confirm(question))) event.preventDefault();
+});
+document.addEventListener("visibilitychange", wake);
+document.addEventListener("refresh-wanted", refresh);
+addEventListener("online", wake);
+addEventListener("offline", refresh);
+localise(document);
+timer = setTimeout(refresh, document.querySelector("a[data-onward]") ? 0 : EVERY_MS);
