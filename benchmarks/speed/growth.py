@@ -2,12 +2,14 @@
 are 100 to a conversation, and the workload goes on in some of those. The backlog is in the
 workload's own 100 conversations, and the time runs until as many messages have been both submitted
 and answered as on the empty store. Start-up is `midwatch gateway` until its first reply, on the
-store as the workload left it, with the file in the page cache. Memory counts as flat if its peak is
-within 20% of the empty store's.
+store as the workload left it, with the file in the page cache: once after a clean stop, and once
+after a kill. The workload never starts on a sealed store, so no check runs beside it. Memory counts
+as flat if its peak is within 20% of the empty store's.
 """
 
 import os
 import shutil
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -57,8 +59,14 @@ def _copy(source: Path, folder: Path) -> None:
 def _once(bench: Bench, folder: Path, **plan: object) -> Figures:
     with _sizes(folder / stores.STATE / "midwatch.db-wal") as sizes:
         figures, _ = bench.trial(system="embedded", folder=folder, **plan)
+    after_stop, after_crash = _start_and_kill(folder), _start_and_kill(folder)
+    return figures | {"wal_mb": max(sizes) / 1e6, "start_s": after_stop, "restart_s": after_crash}
+
+
+def _start_and_kill(folder: Path) -> float:
     with served.gateway(folder, f"{served.ECHO}turns.backlog = 1_000_000\n") as gateway:
-        return figures | {"wal_mb": max(sizes) / 1e6, "start_s": gateway.first_reply_s}
+        os.kill(gateway.pid, signal.SIGKILL)
+        return gateway.first_reply_s
 
 
 @contextmanager
@@ -86,7 +94,8 @@ def _row(label: str, runs: list[Figures]) -> dict[str, float | str]:
         "CPU ms/msg": middle["cpu_ms"],
         "Peak MB": middle["peak_mb"],
         "Largest WAL, MB": max(run["wal_mb"] for run in runs),
-        "Start-up, s": middle["start_s"],
+        "Start-up after a stop, s": middle["start_s"],
+        "After a crash, s": middle["restart_s"],
     }
 
 
@@ -97,5 +106,6 @@ def _targets(label: str, runs: list[Figures], empty: list[Figures]) -> list[Targ
         Target(f"{label}: throughput against the empty store's", speed, "at least", 0.8, "times"),
         Target(f"{label}: peak memory against the empty store's", memory, "at most", 1.2, "times"),
         Target(f"{label}: largest WAL", max(run["wal_mb"] for run in runs), "under", 64, "MB"),
-        Target(f"{label}: start-up", middle["start_s"], "under", 2, "s"),
+        Target(f"{label}: start-up after a stop", middle["start_s"], "under", 2, "s"),
+        Target(f"{label}: start-up after a crash", middle["restart_s"], "under", 2, "s"),
     ]

@@ -209,3 +209,24 @@ async def test_nothing_that_reads_drops_the_locks_of_a_write_in_progress(sqlite)
     result = subprocess.run([sys.executable, "-c", outsider], capture_output=True, text=True)
     writer.execute("ROLLBACK")
     assert "BusyError" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM sends",
+        "UPDATE sends SET notice = 1",
+        "UPDATE sends SET state = 'unknown', receipt = NULL WHERE text = 'second'",
+    ],
+)
+async def test_an_answer_without_a_receipt_for_each_part_is_a_fault(site, sql):
+    await site.accept()
+    await site.turn(answer("first", "second"))
+    site.tamper(
+        "INSERT INTO sends (seq, message, notice, channel, conversation, chat, state, in_line, "
+        "reply_to, text) SELECT 999, id, 1, channel, conversation, chat, 'unknown', 0, '', '' "
+        "FROM messages"
+    )
+    assert await site.faults() == []  # a notice needs none
+    site.tamper(sql)
+    assert "lacks a receipt" in (await site.faults())[0]

@@ -1,15 +1,19 @@
 """The gate's routes."""
 
+from typing import TYPE_CHECKING
+
 from aiohttp import web
 from msgspec import Struct
 
 from midwatch.core import limits
 from midwatch.core.errors import NotFound
 from midwatch.core.work import Consent
-from midwatch.gate.gate import Gate
 from midwatch.gate.wire import Ask, Outcome
 from midwatch.server import guard
 from midwatch.server.guard import respond
+
+if TYPE_CHECKING:
+    from midwatch.gate.gate import Gate
 
 
 class _Resolution(Struct, forbid_unknown_fields=True):
@@ -20,8 +24,8 @@ class _Answer(Struct, forbid_unknown_fields=True):
     approve: bool
 
 
-def routes(gate: Gate | None) -> list[guard.Route]:
-    def present() -> Gate:
+def routes(gate: "Gate | None") -> list[guard.Route]:
+    def present() -> "Gate":
         if gate is None:
             raise NotFound("this gateway has no [gate]")
         return gate

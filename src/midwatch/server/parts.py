@@ -8,16 +8,16 @@ from midwatch.core.clock import Clock
 from midwatch.core.protocols import Inbox
 from midwatch.core.states import MOVING
 from midwatch.core.types import Message
-from midwatch.gate.gate import Gate
 from midwatch.gateway.desk import Desk
 from midwatch.gateway.health import Health
 from midwatch.gateway.intake import Intake
 from midwatch.gateway.routing import Routes
-from midwatch.relay.relay import Relay
 from midwatch.server.events import EventLog
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
+    from midwatch.gate.gate import Gate
+    from midwatch.relay.relay import Relay
     from midwatch.server.metering import MeterPaths
 
 
@@ -31,9 +31,9 @@ class Parts:
     clock: Clock
     desks: Mapping[str, Desk]  # of the turns under way, by message
     inboxes: dict[str, Inbox] = field(default_factory=dict)
-    relay: Relay | None = None
+    relay: "Relay | None" = None
     metered: "MeterPaths | None" = None
-    gate: Gate | None = None
+    gate: "Gate | None" = None
     stopping: bool = False  # nothing more will move, so nobody should wait for it
 
     async def wait(self, message_id: str) -> Message:

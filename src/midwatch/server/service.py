@@ -12,7 +12,6 @@ from midwatch.core.clock import Clock
 from midwatch.core.logs import log
 from midwatch.core.protocols import Channel, Sender
 from midwatch.core.work import Problem
-from midwatch.gate.gate import Gate
 from midwatch.gateway import ticks
 from midwatch.gateway.dispatcher import Dispatcher
 from midwatch.gateway.health import Health
@@ -25,7 +24,6 @@ from midwatch.gateway.scheduler import Scheduler
 from midwatch.gateway.turn import TurnRunner
 from midwatch.outbox.outbox import Outbox
 from midwatch.outbox.replies import Replies
-from midwatch.relay.relay import Relay
 from midwatch.relay.settings import RelaySettings
 from midwatch.server import environment
 from midwatch.server.background import settings as background
@@ -44,6 +42,8 @@ from midwatch.store.peers import Peers
 from midwatch.store.store import Store
 
 if TYPE_CHECKING:
+    from midwatch.gate.gate import Gate
+    from midwatch.relay.relay import Relay
     from midwatch.server.metering import MeterPaths
 
 _LAST_SENDS_S = 3  # even with no time left, a send in flight gets this long to end cleanly
@@ -95,7 +95,9 @@ class Service:
         # A relay's hand-overs to its one agent are not in the store.
         self._database = process.store(alone=isinstance(config.agent, RelaySettings))
         store = await stack.enter_async_context(
-            Store.open(self._database, process.state, rules, self._clock, back_up)
+            Store.open(
+                self._database, process.state, rules, self._clock, back_up, may_check_late=True
+            )
         )
         listeners = await stack.enter_async_context(Listeners.bind(config))
         self.url = listeners.url
@@ -158,22 +160,26 @@ class Service:
             clock=self._clock,
         )
 
-    def _gate(self, store: Store, routes: Routes) -> Gate | None:
+    def _gate(self, store: Store, routes: Routes) -> "Gate | None":
         if self._config.gate is None:
             return None
+        from midwatch.gate.gate import Gate
+
         settings, policy = self._config.gate
         named = ((name, each.chat) for name, each in settings.approvers.items() if each.chat)
         return Gate(settings, policy, {name: routes.address(chat) for name, chat in named}, store)
 
-    def _relay(self, store: Store) -> Relay | None:
+    def _relay(self, store: Store) -> "Relay | None":
         settings, channels = self._config.agent, self._config.channels.items()
         bots = {name: each for name, each in channels if isinstance(each, TelegramSettings)}
         if not isinstance(settings, RelaySettings):
             return None
+        from midwatch.relay.relay import Relay
+
         return Relay(settings, bots, store, self._clock)
 
     async def _open_channels(
-        self, stack: AsyncExitStack, relay: Relay | None
+        self, stack: AsyncExitStack, relay: "Relay | None"
     ) -> dict[str, Channel]:
         channels: dict[str, Channel] = {b.name: b.telegram for b in relay.bots} if relay else {}
         for name, settings in self._config.channels.items():
@@ -194,6 +200,7 @@ class Service:
                 tasks.create_task(parts.health.measure_lag()),
                 tasks.create_task(ticks.announce_problems(parts.health, clock)),
                 tasks.create_task(ticks.keep_house(parts.store, self._senders, clock)),
+                tasks.create_task(parts.store.finish_checking()),
                 tasks.create_task(Scheduler(parts.store, clock).run()),
             ]
             helpers += [tasks.create_task(each.run()) for each in self._listening]

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from midwatch.core.errors import ConfigError, NotFound, StoreLocked, StoreUnusable
 from midwatch.core.files import write_private
 from midwatch.core.logs import log
-from midwatch.store import audit, journal, migrations
+from midwatch.store import audit, journal, migrations, seal
 from midwatch.store.database import Connection, Database
 from midwatch.store.nodes import LEASE_MS, last_in
 from midwatch.store.sqlite import Sqlite
@@ -26,6 +27,7 @@ class Marker(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     journal_seq: int
     elsewhere: bool = False  # on a server, so that the folder rightly holds no database
+    sealed: seal.Seal | None = None  # only while it is closed
 
 
 def save_marker(folder: Path, marker: Marker) -> None:
@@ -40,26 +42,38 @@ def forget_address(folder: Path) -> None:
         raise ConfigError(f"{folder / ADDRESS} cannot be removed: {error.strerror}") from None
 
 
-def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Marker]:
-    """Check everything through a read-only connection first: a writer would alter the evidence."""
+def is_sealed(database: Database, folder: Path) -> bool:
+    known = read_marker(folder)
+    return known is not None and seal.is_intact(known.sealed, database, folder / MARKER)
+
+
+def open_for_writing(
+    database: Database, folder: Path, *, check_later: bool = False
+) -> tuple[Connection, Marker]:
+    """Check everything through a read-only connection first: a writer would alter the evidence.
+
+    `check_later` leaves what grows with the store to the caller's `check`, unless it is migrated.
+    """
     with _advice(folder):
         known = read_marker(folder)
         if not _exists(database, folder, known):
             database.create(migrations.initialise)
             log(logging.INFO, "store.created", store=database.name)
-        with closing(database.connect(write=False)) as db, db.transaction():
-            if damage := db.check_pages():
-                raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
+        is_spared = check_later and not _is_behind(database)
+        with (
+            nullcontext() if is_spared else _checking_pages(database),
+            closing(database.connect(write=False)) as db,
+            db.transaction(),
+        ):
             is_current = _check_format(db, database) == len(migrations.steps())
             marker = _check_identity(db, database, known)
-            # It reads every message, which under the write lock would hold up the other nodes.
-            if is_audited := is_current and marker.elsewhere:
-                _audit(db, database)
+            if is_current:
+                _audit(db, database, only_tail=is_spared)
         db = database.connect(write=True)
         try:
             with db.transaction():
                 migrations.migrate(db, _format_to_leave(db, database, folder))
-                if not is_audited:
+                if not is_current:
                     _audit(db, database)
         except BaseException:
             db.close()
@@ -67,8 +81,31 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
     return db, marker
 
 
-def _audit(db: Connection, database: Database) -> None:
-    if faults := audit.invariants(db) + audit.tail(db, TAIL_ENTRIES):
+def check(db: Connection, database: Database) -> None:
+    _check_pages(db, database)
+    with db.transaction():
+        _audit(db, database)
+
+
+@contextmanager
+def _checking_pages(database: Database) -> Iterator[None]:
+    """On another core. What it finds is raised in place of any other fault, as its likely cause."""
+    with closing(database.connect(write=False)) as db, ThreadPoolExecutor(1) as beside:
+        checked = beside.submit(_check_pages, db, database)
+        try:
+            yield
+        finally:
+            checked.result()
+
+
+def _check_pages(db: Connection, database: Database) -> None:
+    with db.transaction():
+        if damage := db.check_pages():
+            raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
+
+
+def _audit(db: Connection, database: Database, *, only_tail: bool = False) -> None:
+    if faults := ([] if only_tail else audit.invariants(db)) + audit.tail(db, TAIL_ENTRIES):
         raise StoreUnusable(f"{database.name} is inconsistent: {'; '.join(faults)}")
 
 
@@ -89,10 +126,12 @@ def open_for_reading(database: Database, folder: Path) -> Connection:
 def is_outdated(database: Database, folder: Path) -> bool:
     """Whether opening it for writing would migrate it."""
     with _advice(folder):
-        if not _exists(database, folder, read_marker(folder)):
-            return False
-        with closing(database.connect(write=False)) as db, db.transaction():
-            return _check_format(db, database) < len(migrations.steps())
+        return _exists(database, folder, read_marker(folder)) and _is_behind(database)
+
+
+def _is_behind(database: Database) -> bool:
+    with closing(database.connect(write=False)) as db, db.transaction():
+        return _check_format(db, database) < len(migrations.steps())
 
 
 def _exists(database: Database, folder: Path, known: Marker | None) -> bool:

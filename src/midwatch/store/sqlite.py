@@ -19,6 +19,9 @@ from midwatch.store import halts, mounts
 from midwatch.store.database import Condition, Connection, Row, queries, scanning
 
 WAL_KEEP_BYTES = 16 * 1024 * 1024
+# Just under that. A page is copied once however often it changed, and in a large store each
+# conversation has index pages of its own, which change again and again.
+_CHECKPOINT_PAGES = 3_500
 _BUSY_TIMEOUT_MS = 5_000
 _MOST_WRITE_BYTES = 64 * 1024  # SQLite's largest page; its file layer cuts longer writes short
 # Comparing every index with its table takes several times as long as reading every page.
@@ -33,6 +36,7 @@ _PASSING = (
     apsw.BusyError,
     apsw.CantOpenError,
     apsw.FullError,
+    apsw.InterruptError,
     apsw.IOError,
     apsw.NoMemError,
     apsw.PermissionsError,
@@ -62,6 +66,15 @@ class Sqlite:
         if self.path.stat().st_size == 0:
             raise StoreUnusable(f"{self.path} has been emptied (0 bytes)")
         return True
+
+    def is_small(self) -> bool:
+        return _is_small(self.path)
+
+    def wal_bytes(self) -> int:
+        try:
+            return _sidecar(self.path, "wal").stat().st_size
+        except FileNotFoundError:
+            return 0
 
     def create(self, initialise: Callable[[Connection], None]) -> None:
         draft = self.path.with_name(self.path.name + ".new")
@@ -113,6 +126,7 @@ class SqliteConnection:
         self._db.pragma("foreign_keys", 1)
         self._db.pragma("temp_store", "memory")
         self._db.pragma("journal_size_limit", WAL_KEEP_BYTES)
+        self._db.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
         with self.transaction():  # which also makes the WAL file appear
             _make_durable(_sidecar(self._path, "wal"))
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)  # only now is that safe
@@ -202,9 +216,13 @@ class SqliteConnection:
         return halts.read_markers(self._path.parent)
 
     def check_pages(self) -> list[str]:
-        small = self._path.stat().st_size <= _FULL_CHECK_BYTES
+        small = _is_small(self._path)
         found = self._db.execute(f"PRAGMA {'integrity_check' if small else 'quick_check'}(5)")
         return [" ".join(line.split())[:200] for (line,) in found if line != "ok"]
+
+    def interrupt(self) -> None:
+        """From any thread. The query under way raises StoreRefused."""
+        self._db.interrupt()
 
     def housekeep(self) -> Condition:
         with _translated(self._path):
@@ -256,6 +274,10 @@ def _make_durable(wal: Path) -> None:
             file.xSync(apsw.SQLITE_SYNC_FULL)
     finally:
         file.xClose()
+
+
+def _is_small(path: Path) -> bool:
+    return path.stat().st_size <= _FULL_CHECK_BYTES
 
 
 def _sidecar(path: Path, suffix: str) -> Path:

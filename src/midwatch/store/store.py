@@ -15,6 +15,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from midwatch.core.clock import Clock, outage_backoff_s
 from midwatch.core.errors import CommitUnknown, StoreRefused, StoreUnusable, Unavailable, describe
 from midwatch.core.limits import storable
@@ -31,7 +33,7 @@ from midwatch.core.work import (
     Undelivered,
     Unfinished,
 )
-from midwatch.store import accept, claims, opening, operate, retention, sends, turns
+from midwatch.store import accept, claims, opening, operate, retention, seal, sends, turns
 from midwatch.store.background import errands, memory
 from midwatch.store.batcher import Batcher
 from midwatch.store.database import Condition, Connection, Database
@@ -39,11 +41,13 @@ from midwatch.store.feed import Feed
 from midwatch.store.gaps import GapWatch
 from midwatch.store.gate import approvals, effects
 from midwatch.store.halts import Halts
+from midwatch.store.late_check import LateCheck
 from midwatch.store.lock import FolderLock
 from midwatch.store.nodes import Node, cut_off
 from midwatch.store.reader import Reader
 from midwatch.store.relay import updates
 from midwatch.store.relay.ledger import RelayLedger
+from midwatch.store.sqlite import Sqlite
 from midwatch.store.tx import Tx
 
 T = TypeVar("T")
@@ -58,9 +62,11 @@ class Store:
     id: str
     read: Reader
     relay: RelayLedger
+    _database: Database
     _db: Connection
     _elsewhere: bool
     _saved: opening.Marker | None = None
+    _late_check: LateCheck | None = None  # until it has passed
 
     def __init__(self, folder: Path, rules: Rules, clock: Clock) -> None:
         self.feed = Feed()
@@ -85,17 +91,21 @@ class Store:
         rules: Rules,
         clock: Clock,
         first: Callable[[], None] = lambda: None,
+        *,
+        may_check_late: bool = False,
     ) -> AsyncIterator["Store"]:
-        """`first` is called once the folder is ours, and before anything in it is changed."""
+        """`first` is called once the folder is ours, and before anything in it is changed.
+
+        Whoever gives `may_check_late` must run `finish_checking`.
+        """
         store, lock = cls(folder, rules, clock), FolderLock(folder)
         async with AsyncExitStack() as stack:
             await asyncio.to_thread(lock.acquire)
             stack.callback(lock.release)
             opening.forget_address(folder)
             await store._writer.between(first)
-            store._db, marker = await store._writer.between(
-                lambda: opening.open_for_writing(database, folder)
-            )
+            store._database = database
+            marker = await store._writer.between(lambda: store._connect(may_check_late))
             stack.push_async_callback(store._writer.close, store._close)
             store.id, store.journal_seq = marker.id, marker.journal_seq
             store._elsewhere = marker.elsewhere
@@ -104,6 +114,24 @@ class Store:
             store.read.on_damage = store._done
             store.relay = RelayLedger(store._writer, store._need_room)
             yield store
+
+    def _connect(self, may_check_late: bool) -> opening.Marker:
+        database, folder = self._database, self._folder
+        if may_check_late and isinstance(database, Sqlite) and opening.is_sealed(database, folder):
+            self._late_check = LateCheck(database, self._clock)
+        later = self._late_check is not None
+        self._db, marker = opening.open_for_writing(database, folder, check_later=later)
+        return marker
+
+    async def finish_checking(self) -> None:
+        """Make whatever checks were put off. Damage ends all writing, and is raised."""
+        if self._late_check:
+            try:
+                await self._late_check.run()
+            except StoreUnusable as error:
+                self._done(error)
+                raise
+            self._late_check = None
 
     @contextmanager
     def _transaction(self) -> Iterator[Tx]:
@@ -155,8 +183,8 @@ class Store:
         if outcome.entries:
             self.feed.publish(outcome.entries, outcome.conversations)
 
-    def _save_marker(self) -> None:
-        marker = opening.Marker(self.id, self.journal_seq, self._elsewhere)
+    def _save_marker(self, sealed: seal.Seal | None = None) -> None:
+        marker = opening.Marker(self.id, self.journal_seq, self._elsewhere, sealed)
         if marker != self._saved:
             try:
                 opening.save_marker(self._folder, marker)
@@ -166,12 +194,18 @@ class Store:
 
     def _close(self) -> None:
         try:
-            if self.failure is None:
-                self._save_marker()
-        except StoreRefused as error:  # an older marker is still a true one
-            log(logging.WARNING, "store.marker_stale", error=describe(error))
+            self._leave_marker()
         finally:
             self._db.close()
+        if self._late_check is None and (sealed := seal.make(self._database)):
+            self._leave_marker(sealed)
+
+    def _leave_marker(self, sealed: seal.Seal | None = None) -> None:
+        try:
+            if self.failure is None:
+                self._save_marker(sealed)
+        except StoreRefused as error:  # an older marker is still a true one
+            log(logging.WARNING, "store.marker_stale", error=describe(error))
 
     async def persist(self, operation: Callable[[T], Awaitable[R]], argument: T) -> R:
         """Repeat an operation until the store takes it. Health reports the failure meanwhile."""
@@ -280,6 +314,8 @@ class Store:
     async def housekeep(self) -> None:
         try:
             self.condition = await self._writer.between(self._db.housekeep)
+            if self._late_check and self._late_check.is_reading:  # which gives way by itself
+                self.condition = replace(self.condition, checkpoint_blocked=False)
             await self._writer.between(self._save_marker)
         except Unavailable as error:
             self._done(error)

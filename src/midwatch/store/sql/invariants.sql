@@ -39,12 +39,19 @@ FROM messages m WHERE m.state = 'delivering' AND m.closed_at IS NULL AND NOT EXI
     SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0 AND s.in_line = 1
 ) LIMIT 1;
 
+-- In two parts, so that the usual message costs one look into an index: those with no send at
+-- all, and those with a send that is not a delivered reply.
 -- name: broken_receipt
 SELECT 'message ' || m.id || ' is answered, but lacks a receipt'
-FROM messages m WHERE m.state = 'answered' AND (
-    SELECT coalesce(min(CASE WHEN s.receipt IS NULL THEN 0 ELSE 1 END), 0)
-    FROM sends s WHERE s.message = m.id AND s.notice = 0
-) = 0 LIMIT 1;
+FROM messages m WHERE m.state = 'answered' AND NOT EXISTS (
+    SELECT 1 FROM sends s WHERE s.message = m.id
+)
+UNION ALL
+SELECT 'message ' || m.id || ' is answered, but lacks a receipt'
+FROM sends odd CROSS JOIN messages m
+WHERE (odd.notice <> 0 OR odd.receipt IS NULL) AND m.id = odd.message AND m.state = 'answered'
+AND (odd.notice = 0 OR NOT EXISTS (SELECT 1 FROM sends s WHERE s.message = m.id AND s.notice = 0))
+LIMIT 1;
 
 -- name: broken_owner
 SELECT 'message ' || s.message || ' is gone, but its replies are not'
