@@ -11,6 +11,7 @@ import apsw
 from benchmarks.speed import stores
 from benchmarks.speed.trial import REPLY, SENDERS, Message, Trial
 from midwatch.store.migrations import steps
+from midwatch.store.sqlite import CHECKPOINT_PAGES
 
 
 def run(trial: Trial) -> None:
@@ -20,6 +21,7 @@ def run(trial: Trial) -> None:
     db.execute("PRAGMA journal_mode = wal; PRAGMA synchronous = full").fetchall()
     db.pragma("foreign_keys", 1)
     db.pragma("temp_store", "memory")
+    db.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
     for step in steps():
         db.execute(step.read_text()).fetchall()
     trial.on_sqlite(apsw.sqlite_lib_version(), *map(db.pragma, ("journal_mode", "synchronous")))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -47,24 +48,42 @@ def open_for_writing(database: Database, folder: Path) -> tuple[Connection, Mark
         if not _exists(database, folder, known):
             database.create(migrations.initialise)
             log(logging.INFO, "store.created", store=database.name)
-        with closing(database.connect(write=False)) as db, db.transaction():
-            if damage := db.check_pages():
-                raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
+        with (
+            _checking_pages(database),
+            closing(database.connect(write=False)) as db,
+            db.transaction(),
+        ):
             is_current = _check_format(db, database) == len(migrations.steps())
             marker = _check_identity(db, database, known)
-            # It reads every message, which under the write lock would hold up the other nodes.
-            if is_audited := is_current and marker.elsewhere:
+            if is_current:
                 _audit(db, database)
         db = database.connect(write=True)
         try:
             with db.transaction():
                 migrations.migrate(db, _format_to_leave(db, database, folder))
-                if not is_audited:
+                if not is_current:
                     _audit(db, database)
         except BaseException:
             db.close()
             raise
     return db, marker
+
+
+@contextmanager
+def _checking_pages(database: Database) -> Iterator[None]:
+    """On another core. What it finds is raised in place of any other fault, as its likely cause."""
+
+    def check() -> None:
+        with db.transaction():
+            if damage := db.check_pages():
+                raise StoreUnusable(f"{database.name} is damaged ({'; '.join(damage)})")
+
+    with closing(database.connect(write=False)) as db, ThreadPoolExecutor(1) as beside:
+        checked = beside.submit(check)
+        try:
+            yield
+        finally:
+            checked.result()
 
 
 def _audit(db: Connection, database: Database) -> None:

@@ -19,6 +19,9 @@ from midwatch.store import halts, mounts
 from midwatch.store.database import Condition, Connection, Row, queries, scanning
 
 WAL_KEEP_BYTES = 16 * 1024 * 1024
+# Just under that. A page is copied once however often it changed, and in a large store each
+# conversation has index pages of its own, which change again and again.
+CHECKPOINT_PAGES = 3_500
 _BUSY_TIMEOUT_MS = 5_000
 _MOST_WRITE_BYTES = 64 * 1024  # SQLite's largest page; its file layer cuts longer writes short
 # Comparing every index with its table takes several times as long as reading every page.
@@ -113,6 +116,7 @@ class SqliteConnection:
         self._db.pragma("foreign_keys", 1)
         self._db.pragma("temp_store", "memory")
         self._db.pragma("journal_size_limit", WAL_KEEP_BYTES)
+        self._db.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
         with self.transaction():  # which also makes the WAL file appear
             _make_durable(_sidecar(self._path, "wal"))
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)  # only now is that safe
