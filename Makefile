@@ -26,6 +26,7 @@ lint: .venv/dev.ok
 # A missed target makes it exit 1, which must not stop the other benchmarks.
 bench: .venv/dev.ok .peers/bench/ok
 	-$(BIN)/python -m benchmarks.speed $(ARGS)
+	-$(BIN)/python -m benchmarks.console
 	$(BIN)/python benchmarks/background.py
 	$(BIN)/python benchmarks/meter.py
 	$(BIN)/python benchmarks/gate.py

@@ -103,7 +103,7 @@ class Site:
         return await self._ask_to_log_in(request, error, back="")
 
     async def _log_in(self, request: web.Request) -> web.Response:
-        visit = await _visit(request)
+        visit = await _visit(request)  # one that cannot be read is not a browser's, and gets JSON
         if role := requests.holder(visit.text("token").strip(), self._tokens):
             return self._admit(request, visit, role)
         error = f"That is not this {self._process}'s operator or read token."

@@ -28,7 +28,7 @@ async def show(sources: Sources, visit: Visit) -> Page:
 async def send(sources: Sources, visit: Visit) -> str:
     await sources.intake.submit(
         visit.text("conversation") or _DEFAULT,
-        visit.text("text").replace("\r\n", "\n"),
+        visit.values.get("text", "").replace("\r\n", "\n"),
         key=visit.text("key") or None,
         attachments=(),
         sender="",

@@ -34,6 +34,7 @@ async def overview(sources: Sources, visit: Visit) -> Page:
             account=account | {"open": sum(counts[state] for state in OPEN)},
             open={state: counts[state] for state in MESSAGE_STATES if state in OPEN},
             stuck=browsing.search(db, _STUCK, NEWEST, _STUCK_AT_A_GLANCE).found,
+            effects=db.run("gate_waits")[0][0],
             stuck_count=sum(counts[state] for state in _STUCK.states),
             latest=[each for each in latest if each.origin not in _HOUSEKEEPING][:_GLANCE],
             takes_turns=sources.intake.takes_turns,

@@ -32,10 +32,10 @@ if (form) {
     return made;
   }
 
-  function bubble({ name, text, refused }) {
+  function bubble({ name, text, refused }, place, all) {
     const words = Object.assign(element("p", "text", text), { dir: "auto" });
     const state = element("span", `state ${refused ? "bad" : "doubt"}`, refused ? "✕ refused" : "? not stored yet");
-    const meta = element("div", "meta ours", refused ?? trouble, state);
+    const meta = element("div", "meta ours", refused ?? (place === all.length - 1 ? trouble : ""), state);
     if (refused) {
       meta.append(Object.assign(element("button", "", "Edit"), {
         onclick() {

@@ -45,7 +45,7 @@ class Account(NamedTuple):
 class History(NamedTuple):
     """A day is the instant at which it begins."""
 
-    charged_nano: dict[int, int]  # on each day
+    charged_nano: dict[int, int]  # on each day since the first that had a call
     missed_tokens: dict[tuple[int, str], int]  # by day and cause
     cut_at: int | None  # these and the account leave out earlier calls, since there are too many
     account: Account
@@ -102,7 +102,7 @@ def history(db: Connection, days: int, now: int) -> History:
     spent = {day: nano for day, nano, _ in db.run("spend_by_day", first=start // HOUR_MS)}
     missed = db.run("misses_by_day", first=id_prefix(since))
     return History(
-        {day * _DAY_MS: spent.get(day, 0) for day in range(today - days + 1, today + 1)},
+        {day * _DAY_MS: spent.get(day, 0) for day in range(min([today, *spent]), today + 1)},
         {(day * _DAY_MS, cause): tokens for day, cause, tokens in missed},
         since if since > start else None,
         account(db, since, now),
