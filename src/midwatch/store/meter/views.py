@@ -16,6 +16,7 @@ from midwatch.store.meter.calls import Miss
 CHANGES = ("model", "tools", "system", "messages")
 _DAY_MS = 24 * HOUR_MS
 _RECENT_CALLS = 5_000
+_CHARTED_CALLS = 2_000
 _MOST_CONVERSATIONS = 20
 
 
@@ -97,7 +98,7 @@ def spending(db: Connection, now: int) -> Spending:
 def history(db: Connection, days: int, now: int) -> History:
     today = now // _DAY_MS
     start = (today - days + 1) * _DAY_MS
-    oldest = db.run("nth_latest_model_call", n=_RECENT_CALLS)
+    oldest = db.run("nth_latest_model_call", n=_CHARTED_CALLS)
     since = max(start, *(id_time(call) for (call,) in oldest), 0)
     spent = {day: nano for day, nano, _ in db.run("spend_by_day", first=start // HOUR_MS)}
     missed = db.run("misses_by_day", first=id_prefix(since))
