@@ -8,7 +8,7 @@ from tests.docs.pages import PAGES, commands
 from tests.docs.sandbox import Sandbox
 
 NOT_RUN = {
-    r"^(make|pip|\. \.venv/\S+|tests/peers/offline) ": "it installs; the wheel's check and CI do that",
+    r"^(make|pip|\. \.venv/\S+|tests/peers/offline) ": "it installs, as CI does",
     r"^midwatch drill ": "it takes minutes, or needs the real agent; tests/drill runs each kind",
     r"^midwatch mcp ": "it serves a client; tests/gate/test_mcp.py is one",
     r"midwatch up --agent hermes": "it would call the port of a Hermes on this machine",
