@@ -7,12 +7,16 @@ import socket
 from itertools import product
 
 import pytest
+from aiohttp import ClientSession, DummyCookieJar, web
+from aiohttp.test_utils import TestServer as Server
 from playwright.async_api import expect
 
 from midwatch.core.clock import Clock
+from midwatch.core.errors import StoreRefused
+from midwatch.store import browsing
 from tests.console.support import GATEWAY_PAGES, HOSTILE, WITNESS_PAGES, busy
 from tests.gate.support import KEY
-from tests.support.rig import OPERATOR, READ, replies
+from tests.support.rig import OPERATOR, READ, failing, replies
 from tests.support.witness import FakePager
 
 pytestmark = pytest.mark.slow
@@ -26,6 +30,11 @@ def reply(turn):
         raise RuntimeError("the calendar is down")
     return f"re: {turn.text}"
 """
+BROKEN_STORAGE = {
+    "full": "Storage.prototype.setItem = no",
+    "forbidden": "for (const each of ['localStorage', 'sessionStorage'])"
+    " Object.defineProperty(window, each, { get: no })",
+}
 GREEN = """() => [...document.querySelectorAll("body *")].filter(part => {
   const style = getComputedStyle(part);
   return part.checkVisibility() && [style.color, style.backgroundColor, style.fill].some(colour => {
@@ -98,7 +107,7 @@ async def test_a_night_with_a_killed_gateway(browser, gateway):
             await watch.goto(re.sub(r"\w*$", path, watch.url, count=1))
             await expect(watch.locator("main")).not_to_contain_text("is looking at")
             await shoot(watch, f"witness-{path or 'status'}")
-        await incident.get_by_role("button", name="Acknowledge").click()
+        await incident.get_by_role("button", name="Acknowledge").press("Enter")
         await expect(incident).to_contain_text("Acknowledged by the operator")
 
         await chat.close()
@@ -170,6 +179,109 @@ async def test_an_update_keeps_the_focus_and_what_is_typed(browser, real_rig, pr
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
     await expect(page.locator(".said")).to_have_text("refund is approved, by owner.")
+
+
+async def test_a_button_that_has_just_moved_under_the_finger_is_not_pressed(browser, real_rig):
+    real_rig.reply = failing
+    await real_rig.start("turns.attempts = 1")
+    meant = (await real_rig.ask("the one that is meant")).id
+    page = await log_in(browser, real_rig.service.url + "/attention")
+    aim = await page.get_by_role("button", name="Retry").bounding_box()
+    await page.evaluate("performance.now = () => 0")  # so the press comes at once, on any machine
+    other = (await real_rig.ask("another")).id
+    await expect(page.locator("article")).to_have_count(2)
+    await page.mouse.click(aim["x"] + 9, aim["y"] + 9)
+    await expect(page.get_by_role("alert")).to_contain_text("nothing was done")
+    await page.evaluate("performance.now = () => 1000")
+    real_rig.reply = lambda turn: "mended"
+    await page.locator(f"#stuck-{meant}").get_by_role("button", name="Retry").click()
+    await expect(page.locator(".said")).to_contain_text(meant)
+    assert [turn.message_id for turn in real_rig.turns].count(other) == 1
+
+
+async def test_the_focus_stays_when_its_row_changes_places(browser, real_rig):
+    async def turned_round(route):
+        html = await (await route.fetch()).text()
+        one, two = re.findall("<article.*?</article>", html, re.S)
+        html = html.replace(two, "").replace(one, two + one)
+        await route.fulfill(body=html, content_type="text/html")
+
+    real_rig.reply = failing
+    await real_rig.start("turns.attempts = 1")
+    first = (await real_rig.ask("first")).id
+    await real_rig.ask("second")
+    page = await log_in(browser, real_rig.service.url + "/attention")
+    await (retry := page.locator(f"#stuck-{first} .primary")).focus()
+    await page.route("**/attention", turned_round)
+    await expect(page.locator("article").first).to_have_id(f"stuck-{first}")
+    assert await retry.evaluate("button => button === document.activeElement")
+    await page.unroute_all(behavior="wait")
+
+
+@pytest.mark.parametrize("storage", BROKEN_STORAGE)
+async def test_the_chat_outlasts_an_outage_without_storage(browser, real_rig, storage):
+    await real_rig.start("")
+    await browser.add_init_script(
+        f"const no = () => {{ throw Error() }}; {BROKEN_STORAGE[storage]}"
+    )
+    page = await log_in(browser, real_rig.service.url + "/chat")
+    await page.route("**/chat", lambda route: route.abort())
+    await say(page, "kept")
+    await expect(page.locator("#unsent")).to_contain_text("Leave this page open")
+    await page.unroute_all(behavior="wait")
+    await expect(page.locator("#log")).to_contain_text("re: kept")
+
+
+async def test_a_message_for_a_store_that_has_gone_is_offered_back(browser, real_rig):
+    await real_rig.start("")
+    page = await log_in(browser, real_rig.service.url + "/chat")
+    await page.route("**/chat", lambda route: route.abort())
+    await say(page, "for the old one")
+    await expect(page.locator("#unsent")).to_contain_text("This browser keeps")
+    await page.goto("about:blank")
+    await page.unroute_all(behavior="wait")
+    real_rig.store.id = "another"
+    await page.goto(real_rig.service.url + "/chat")
+    await expect(page.locator("#unsent")).to_contain_text("had another store")
+    await page.get_by_role("button", name="Edit").click()
+    await expect(page.get_by_label("Message")).to_have_value("for the old one")
+    assert await real_rig.all() == []
+
+
+async def test_behind_a_proxy_with_a_prefix_and_a_size_limit(browser, real_rig):
+    async def pass_on(request):
+        path = "/" + request.raw_path.split("/", 2)[2]
+        options = {"headers": request.headers, "data": await request.read() or None}
+        async with upstream.request(
+            request.method, real_rig.service.url + path, allow_redirects=False, **options
+        ) as got:
+            return web.Response(status=got.status, headers=got.headers, body=await got.read())
+
+    await real_rig.start("")
+    app = web.Application(client_max_size=2_000)
+    app.router.add_route("*", "/{prefix}/{path:.*}", pass_on)
+    async with ClientSession(cookie_jar=DummyCookieJar()) as upstream, Server(app) as proxy:
+        page = await log_in(browser, str(proxy.make_url("/one/chat")))
+        assert await browser.cookies(str(proxy.make_url("/two/"))) == []
+        await say(page, "long " * 1_000)
+        await say(page, "short")
+        await expect(page.locator("#log")).to_contain_text("re: short")
+        await expect(page.locator("#unsent")).to_contain_text("error 413")
+        await page.get_by_role("button", name="Log out").click()
+        await expect(page.get_by_label("token")).to_be_visible()
+        assert page.url.endswith("/one/") and await browser.cookies() == []
+
+
+async def test_a_page_that_failed_to_load_comes_back_whole(browser, real_rig, monkeypatch):
+    def refuse(*_):
+        raise StoreRefused("the disk has gone")
+
+    await real_rig.start("")
+    with monkeypatch.context() as patch:
+        patch.setattr(browsing, "chat", refuse)
+        page = await log_in(browser, real_rig.service.url + "/chat")
+        await expect(page.locator("#error")).to_contain_text("disk has gone")
+    await expect(page.get_by_label("Message")).to_be_visible()
 
 
 @pytest.mark.parametrize("extra", ["", "W" * 120])

@@ -2,10 +2,12 @@ import re
 
 import pytest
 
-from midwatch.console.gateway import messages
+from midwatch.console.gateway import approvals, messages
 from midwatch.core.errors import StoreRefused
 from midwatch.store import browsing
+from midwatch.store.meter import views as metered
 from tests.console.support import GATEWAY_PAGES, HOSTILE, Visitor, busy
+from tests.gate import support as gating
 from tests.gate.support import KEY
 from tests.meter import support as metering
 from tests.store.conftest import inbound
@@ -163,14 +165,40 @@ async def test_spend_that_has_no_price_is_not_shown_as_zero(rig, provider, visit
     assert "An unknown sum since" in told and re.search(r"estimate\. \w+ \d+ unknown", told)
 
 
+async def test_nor_is_it_on_a_day_before_the_latest_calls(
+    rig, provider, visitor, clock, monkeypatch
+):
+    monkeypatch.setattr(metered, "_CHARTED_CALLS", 1)
+    site = await metering.Site(rig, provider).start()
+    for model in ("nobody-knows-me", metering.SONNET, metering.SONNET):
+        clock.skip(86_400)
+        await site.ask(model=model)
+        await site.report()
+    await visitor.log_in()
+    told = (await visitor.get("spend")).text.partition("Cache rewrites")[0]
+    assert "Over $" in told and told.endswith(" unknown ")
+
+
+async def test_what_is_cut_short_says_so(rig, provider, ids, visitor, monkeypatch):
+    monkeypatch.setattr(approvals, "_MOST", 1)
+    assert "More are waiting" not in (await visitor.get("approvals")).text
+    gate = gating.Site(rig)
+    await gate.ask("refund", order="C-1", amount=320)
+    await gate.report(await gate.ask("refund", order="C-2", amount=5), unknown="cut")
+    assert "More are waiting" in (await visitor.get("approvals")).text
+    assert "And 1 more" in (await visitor.get("attention")).text
+    assert "nothing to do" not in (await visitor.get("attention", before=1)).text
+
+
 async def test_search_finds_any_part_of_a_message_in_any_case(rig, visitor, empty):
     rig.reply = lambda turn: "Доставлено" if "Straße" in turn.text else "no"
     one = (await rig.ask("Hauptstraße 5, 100% Straße", "Orders", sender="sender-9")).id
-    two = (await rig.ask("明日の配達", "other")).id
+    two = (await rig.ask("明日の配達 İzmir cafe\u0301 don\u2019t \uff21\uff17", "other")).id
     for asked, found in (
         ("STRASSE 5", [one]),
         ("доставлено", [one]),
         ("配達", [two]),
+        ("izmir CAFÉ don't a7", [two]),
         ("orders sender-9", [one]),
         ("%", [one]),
         ("_", []),
@@ -203,6 +231,7 @@ async def test_paging_through_a_search_gives_each_match_once(
         while path:
             seen = await visitor.get(path)
             assert "No stored message" not in seen.text
+            assert (seen.link("Look from the newest") == f"messages?{query}") == ("before" in path)
             found, path = found + seen.rows, seen.link("Look before")
         assert found[::-1] == [m for m, text in zip(stored, texts, strict=True) if text in wanted]
 

@@ -88,6 +88,28 @@ async def test_time_in_which_the_witness_was_down_is_a_gap(report, witness, visi
     assert pieces(seen) == ["gap", "ok", "gap", "ok", "failing"] and "evidence" in seen.text
 
 
+async def test_the_gap_is_there_before_the_first_run_after_it(report, witness, visitor, clock):
+    await witness.stop()
+    await clock.run(600)
+    await witness.start()
+    await visitor.log_in()
+    track = witness.witness.board.tracks["report"]
+    del track.spans[1:]  # as while that run waits for its turn, or hangs
+    assert pieces(await visitor.get("checks")) == ["gap", "ok", "gap"]
+
+
+async def test_what_cannot_be_told_is_said_first_and_is_not_nothing_to_do(
+    witness, visitor, pager, clock
+):
+    (witness.folder / "report.txt").write_text("here")
+    await witness.start(CHECK + pager.recipient())
+    await clock.run(5)
+    track = witness.witness.board.tracks["report"]
+    track.due_ms -= 3_600_000
+    told = (await visitor.log_in()).text.partition("A low bar")[0]
+    assert "cannot tell report It is overdue" in told and "nothing to do" not in told
+
+
 def test_a_history_is_bounded_and_survives_a_step_back():
     track = Track("")
     for second in range(1_000):

@@ -1,5 +1,8 @@
 """`console`: links that log in."""
 
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +11,8 @@ from cyclopts import Parameter
 from midwatch.cli.output import DEFAULT_CONFIG, WITNESS_CONFIG, Json, print_json, say
 from midwatch.cli.starter import witness_beside
 from midwatch.core.clock import Clock
-from midwatch.core.errors import NotFound, Unavailable
+from midwatch.core.errors import ConfigError, NotFound, Unavailable
+from midwatch.core.secrets import recordable
 
 if TYPE_CHECKING:
     from midwatch.console.passes import Role
@@ -31,14 +35,25 @@ def console(
         Links with which nothing can be changed.
     """
     role: Role = "read" if read_only else "operator"
-    links = {home.process: link(home, role) for home in _homes(config, role)}
+    links: dict[str, str | None] = {}
+    faults: dict[str, ConfigError] = {}
+    for process, locate in _homes(config, role).items():
+        try:
+            links[process] = link(locate(), role)
+        except ConfigError as error:  # the other's link is still of use
+            links[process], faults[process] = None, error
     if not any(links.values()):
-        raise Unavailable(f"the {' and the '.join(links)}: not running. Start with `midwatch up`")
+        idle = f"the {' and the '.join(links)}: not running. Start with `midwatch up`"
+        raise next(iter(faults.values()), Unavailable(idle))
     if json:
         print_json(links)
-        return
-    for process, found in links.items():
-        say(f"The {process}: {found or 'not running'}")
+    else:
+        for process, found in links.items():
+            say(f"The {process}: {found or ('no link' if process in faults else 'not running')}")
+    for fault in faults.values():
+        print(f"midwatch: {recordable(str(fault))}", file=sys.stderr)
+    if faults:
+        sys.exit(ConfigError.exit_code)
 
 
 def link(home: "Home", role: "Role" = "operator") -> str | None:
@@ -50,7 +65,7 @@ def link(home: "Home", role: "Role" = "operator") -> str | None:
     return passes.link(url, role, home.token(role), Clock().now_ms())
 
 
-def _homes(config: Path | None, role: "Role") -> "list[Home]":
+def _homes(config: Path | None, role: "Role") -> "dict[str, Callable[[], Home]]":
     from midwatch.server import place
     from midwatch.server.witness import config as witness
 
@@ -61,9 +76,8 @@ def _homes(config: Path | None, role: "Role") -> "list[Home]":
             )
         config = WITNESS_CONFIG
     if witness.is_its_config(config := config or DEFAULT_CONFIG):
-        return [witness.locate(config, role)]
-    beside = witness_beside(config)
-    return [
-        place.locate(config, role),
-        *([witness.locate(beside, role)] if beside.exists() else []),
-    ]
+        return {"witness": partial(witness.locate, config, role)}
+    homes: dict[str, Callable[[], Home]] = {"gateway": partial(place.locate, config, role)}
+    if (beside := witness_beside(config)).exists():
+        homes["witness"] = partial(witness.locate, beside, role)
+    return homes

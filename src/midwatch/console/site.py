@@ -142,7 +142,7 @@ class Site:
             page,
             status,
             process=self._process,
-            frame=await self._frame() if held else None,
+            frame=page.frame or (await self._frame() if held else None),
             held=held,
             said=said,
             now_ms=self._clock.now_ms(),
@@ -171,6 +171,8 @@ class Site:
             self._cookie(request, name),
             value,
             max_age=lasts_s,
+            # With no path a browser takes that of /login, and so keeps to a proxy's prefix.
+            path="" if name == "session" else "/",
             httponly=True,
             samesite="Lax",  # so that a link from a chat or a mail opens logged in
             secure=any(hint.startswith("https") for hint in hints),

@@ -22,8 +22,11 @@ class Visit:
 
 
 class Page:
-    def __init__(self, template: str, /, **context: object) -> None:
+    """It gives its own `frame` if it has already read what that is made from."""
+
+    def __init__(self, template: str, frame: "Frame | None" = None, /, **context: object) -> None:
         self.template = template
+        self.frame = frame
         self.context = context
 
 

@@ -1,5 +1,6 @@
 """Reading for a person: the newest messages first, a short stretch of the store at a time."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from midwatch.store.database import Connection, Row
 
 NEWEST = 2**62
 _STRETCH = 500
+_AS_PHONES_TYPE = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "i\u0307": "i"}
 _ID, _CONVERSATION, _STATE, _REASON, _TEXT, _SENDER, _RECEIVED, _SEQ = 0, 1, 2, 3, 4, 7, 11, 12
 
 
 class Wanted(NamedTuple):
-    words: Sequence[str] = ()  # casefolded; all must be there
+    words: Sequence[str] = ()  # folded; all must be there
     states: Sequence[MessageState] = MESSAGE_STATES
     conversation: str = ""
 
@@ -41,6 +43,16 @@ class Call(NamedTuple):
     miss_cause: str | None
     miss_detail: str | None
     miss_tokens: int | None
+
+
+def folded(text: str) -> str:
+    """Alike for all the ways in which keyboards type the same word."""
+    if text.isascii():
+        return text.lower()
+    text = unicodedata.normalize("NFKC", text).casefold()
+    for typed, plain in _AS_PHONES_TYPE.items():
+        text = text.replace(typed, plain)
+    return text
 
 
 def search(db: Connection, wanted: Wanted, before: int, most: int) -> Stretch:
@@ -77,7 +89,7 @@ def _holding(db: Connection, rows: list[Row], words: Sequence[str]) -> list[Row]
 
     def holds(row: Row) -> bool:
         own = (row[_ID], row[_CONVERSATION], row[_SENDER], row[_TEXT], row[_REASON] or "")
-        text = "\n".join((*own, *replies.get(row[_ID], ()))).casefold()
+        text = folded("\n".join((*own, *replies.get(row[_ID], ()))))
         return all(word in text for word in words)
 
     return list(filter(holds, rows))
@@ -98,6 +110,12 @@ def in_doubt(db: Connection, most: int) -> list[Message]:
 
 def next_in(db: Connection, lane: Lane, most: int) -> list[Message]:
     return views.complete(db, db.run("lane_heads", lane=lane, limit=most))
+
+
+def unpriced_days(db: Connection, first_hour: int) -> list[int]:
+    """Those on which tokens were used and nothing was charged, in days since 1970."""
+    spent = db.run("spend_by_day", first=first_hour)
+    return [day for day, nano, tokens in spent if tokens and not nano]
 
 
 def calls_of(db: Connection, message: str, most: int) -> list[Call]:

@@ -8,6 +8,11 @@ _MOST_SPANS = 200
 _SLACK_MS = 2_000
 
 
+def stands(track: Track) -> bool:
+    """Not so after a restart, which sets a new time for a run that was missed."""
+    return bool(track.spans) and track.due_ms <= track.spans[-1].until + _SLACK_MS
+
+
 def note(track: Track, verdict: Verdict, began_ms: int, now_ms: int, every_s: float) -> None:
     """A result stands until the next run ends, if that run began on time."""
     spans = [span for span in track.spans if now_ms - KEPT_MS < span.until and span.since <= now_ms]

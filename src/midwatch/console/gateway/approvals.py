@@ -39,10 +39,12 @@ def unknown(db: Connection) -> list[ToolCall]:
 
 async def show(sources: Sources, visit: Visit) -> Page:
     read = sources.store.read
+    waiting = await read.view(records.pending, read.now_ms(), _MOST + 1)
     return Page(
         "gateway/approvals",
         has_gate=sources.gate is not None,
-        waiting=list(map(ToolCall, await read.view(records.pending, read.now_ms(), _MOST))),
+        waiting=list(map(ToolCall, waiting[:_MOST])),
+        more_wait=len(waiting) > _MOST,
         latest=list(map(ToolCall, reversed(await read.view(records.latest, _MOST)))),
     )
 

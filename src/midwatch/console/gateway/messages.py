@@ -49,8 +49,10 @@ async def attention(sources: Sources, visit: Visit) -> Page:
         lambda db: Page(
             "gateway/attention",
             stuck=browsing.search(db, _STUCK, before, _PAGE),
+            is_later_page=before != NEWEST,
             in_doubt=browsing.in_doubt(db, _PAGE),
             effects=approvals.unknown(db),
+            effect_count=db.run("gate_waits")[0][0],
         )
     )
 
@@ -60,7 +62,8 @@ async def search(sources: Sources, visit: Visit) -> Page:
     conversation, before = visit.text("conversation"), visit.number("before", NEWEST)
     limits.check_text("the search", asked, limits.NAME_CHARS)
     limits.check_text("conversation", conversation, limits.NAME_CHARS)
-    wanted = Wanted(asked.casefold().split(), named_states([state] if state else []), conversation)
+    words = browsing.folded(asked).split()
+    wanted = Wanted(words, named_states([state] if state else []), conversation)
     exact, named = await read.view(_named, asked)
     found: list[Message] = []
     stretch, until = Stretch([], before, None), time.monotonic() + _SEARCH_S

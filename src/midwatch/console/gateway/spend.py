@@ -7,9 +7,11 @@ from midwatch.console.gateway.sources import Sources
 from midwatch.console.visits import Page, Visit
 from midwatch.core.clock import instant
 from midwatch.core.usage import dollars
+from midwatch.store import browsing
 from midwatch.store.meter import views
 
 _DAYS = 14
+_HOUR_MS = 3_600_000
 
 
 class Bar(NamedTuple):
@@ -28,11 +30,16 @@ async def show(sources: Sources, visit: Visit) -> Page:
     days, missed = history.charged_nano, history.missed_tokens
     rewritten = {day: sum(missed.get((day, c), 0) for c in reports.REWRITES) for day in days}
     unpriced = {row.name for row in report.by_day if row.unknown_price}
+    if history.cut_at:  # the report says nothing of the days before that
+        earlier = await read.view(browsing.unpriced_days, min(days) // _HOUR_MS)
+        starts = (day * 24 * _HOUR_MS for day in earlier)
+        unpriced |= {f"{instant(start):%Y-%m-%d}" for start in starts if start < history.cut_at}
     return Page(
         "gateway/spend",
         days=_DAYS,
         report=report,
         charged=sum(days.values()),
+        is_whole=not unpriced,
         cut_at=history.cut_at,
         spend=_bars(days, dollars, lambda day: f"{instant(day):%Y-%m-%d}" not in unpriced),
         rewrites=_bars(rewritten, "{:,}".format, lambda day: day >= (history.cut_at or 0)),

@@ -65,7 +65,7 @@ def _read(db: Connection, message: str) -> Page:
         is_cut=is_cut,
         calls=len(calls),
         nano=sum(priced) if priced else None,
-        unpriced=len(calls) - len(priced),
+        is_whole_cost=len(priced) == len(calls) < _MOST,
     )
 
 

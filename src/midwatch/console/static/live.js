@@ -5,10 +5,16 @@ const EVERY_MS = 1000;
 const WITHIN_MS = 7000;
 const REST = 10; // times as long as a fetch took, so that a costly page is fetched seldom
 const ASLEEP_MS = 20000;
+const REACTION_MS = 700; // a press sooner than this after a move was aimed at what stood there before
+const STILL_MS = 5000;
+const NUDGE_PX = 8;
 
 const source = document.querySelector("meta[name=refresh-from]")?.content;
 const title = document.title.replace(/^\S+/, "");
+const beganAsError = !source && document.getElementById("error");
+const movedAt = new WeakMap();
 let heardAt = new Date();
+let stillUntil = 0;
 let timer, latest;
 
 function localise(root) {
@@ -36,12 +42,13 @@ function morph(old, fresh) {
   for (const node of [...spare.values()].flat()) node.remove();
   let next = old.firstChild;
   for (const [kept, node] of pairs) {
-    // Text gives way to elements, since moving an element takes the focus from it.
+    // Moving an element takes the focus and the selection from it, so the others give way.
     const place = kept ?? node;
-    if (kept?.nodeType === Node.ELEMENT_NODE) while (next?.nodeType === Node.TEXT_NODE) {
-      const text = next;
+    const inUse = [document.activeElement, getSelection().anchorNode].some((part) => kept?.contains(part));
+    while (next && next !== kept && (inUse || (kept?.tagName && !next.tagName))) {
+      const other = next;
       next = next.nextSibling;
-      text.remove();
+      other.remove();
     }
     if (place === next) next = next.nextSibling;
     else old.insertBefore(place, next);
@@ -60,18 +67,38 @@ function setLost(why) {
   }
 }
 
+function places() {
+  return new Map([...document.querySelectorAll("#page button")].map((each) => [each, each.getBoundingClientRect()]));
+}
+
+function noteMoves(before) {
+  for (const [button, now] of places()) {
+    const was = before.get(button);
+    if (!was || Math.hypot(now.x - was.x, now.y - was.y) > NUDGE_PX) movedAt.set(button, performance.now());
+  }
+}
+
 function show(fresh) {
+  const before = places();
+  const isStill = performance.now() < stillUntil;
   document.dispatchEvent(new Event("refreshing"));
   localise(fresh);
-  for (const part of document.querySelectorAll("[data-live]")) morph(part, fresh.getElementById(part.id));
+  for (const part of document.querySelectorAll("[data-live]")) {
+    if (!(isStill && part.id === "page")) morph(part, fresh.getElementById(part.id));
+  }
+  document.getElementById("moved").hidden = !isStill;
   document.title = fresh.title;
   heardAt = new Date();
   setLost("");
   document.dispatchEvent(new Event("refreshed"));
+  noteMoves(before);
 }
 
 async function refresh() {
   clearTimeout(timer);
+  // A device that wakes shows the page as it was, before any fetch can have failed.
+  const looksLive = !document.hidden && document.getElementById("lost").hidden;
+  if (looksLive && new Date() - heardAt > ASLEEP_MS) setLost("This page has been asleep.");
   // A search that has found nothing yet goes on by itself.
   const url = source ?? document.querySelector("a[data-onward]")?.href ?? location.href;
   const began = performance.now();
@@ -82,6 +109,7 @@ async function refresh() {
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (mine !== latest) return;
     if (fresh.getElementById("verdict")) {
+      if (beganAsError && response.ok) return location.reload(); // for the parts that are not live
       if (!source && url !== location.href) history.replaceState(null, "", url);
       show(fresh);
     } else if (response.status === 401) why = "You are logged out. Load the page again to log in.";
@@ -97,13 +125,16 @@ async function refresh() {
   timer = setTimeout(refresh, onward ? 0 : why ? EVERY_MS : Math.max(EVERY_MS, rest));
 }
 
-// A phone that wakes shows the page as it was, before any fetch can have failed.
-function wake() {
-  if (document.hidden) return;
-  if (new Date() - heardAt > ASLEEP_MS) setLost("This page has been asleep.");
-  refresh();
-}
+const wake = () => document.hidden || refresh();
 
+document.addEventListener("click", (event) => {
+  const isAimed = event.detail > 0; // a key presses the button that has the focus, wherever it is
+  if (isAimed && performance.now() - movedAt.get(event.target.closest("button")) < REACTION_MS) {
+    event.preventDefault();
+    stillUntil = performance.now() + STILL_MS;
+    document.getElementById("moved").hidden = false;
+  }
+});
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   const isStale = event.target.closest("body.stale #page");

@@ -21,6 +21,7 @@ _RANGES = {"1h": 3_600_000, "24h": 86_400_000, "7d": history.KEPT_MS}
 _WORST_FIRST = ("failing", "unknown", "ok")
 _PAGE = 50
 _GLANCE = 10
+_DOUBTS = 3
 
 
 class Row(NamedTuple):
@@ -59,49 +60,38 @@ class _Pages:
         self._witness, self._clock = witness, clock
 
     async def frame(self) -> Frame:
-        found = self._witness.status()
-        waiting = sum(incident.state == "open" for incident in found.incidents)
-        tabs = [Tab("", "Status", waiting), Tab("checks", "Checks"), Tab("roles", "Roles")]
-        remarks = found.findings if found.verdict == "failing" else found.unknown
-        names = list(dict.fromkeys("the witness" if r.check == OWN else r.check for r in remarks))
-        named = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
-        count = len(found.checks)
-        headline = {
-            "ok": "Its one check passes" if count == 1 else f"All {count:,} checks pass",
-            "failing": f"Something is wrong with {named}",
-            "unknown": f"Cannot tell about {named}",
-        }
-        return Frame(found.verdict, headline[found.verdict], tabs)
+        return _frame(self._witness.status())
 
     async def overview(self, visit: Visit) -> Page:
         found, board = self._witness.status(), self._witness.board
         live = [each for each in found.incidents if each.closed_at is None]
         covered = {(each.check, each.code) for each in live}
+        length = _filled_range(board, self._clock.now_ms())
         return Page(
             "witness/overview",
+            _frame(found),
             status=found,
             incidents=sorted(live, key=lambda i: (i.state != "open", bool(i.held_back)))[:_PAGE],
             incident_count=len(live),
             unconfirmed=[f for f in found.findings if (f.check, f.code) not in covered][:_GLANCE],
             past=[each for each in found.incidents[::-1] if each.closed_at],
-            own=[each.detail for each in (*found.unknown, *found.advice) if each.check == OWN],
+            own=[each.detail for each in found.advice if each.check == OWN],
+            doubts=sorted(found.unknown, key=lambda each: each.check != OWN)[:_DOUBTS],
+            own_name=OWN,
             noticed=_last_noticed(board),
             silences={name: (s.until_ms, s.reason) for name, s in board.silences.items()},
-            rows=self._rows(
-                found, 0, _GLANCE, length := _filled_range(board, self._clock.now_ms())
-            ),
+            rows=self._rows(found, 0, _GLANCE, length),
             range=length,
         )
 
     async def checks(self, visit: Visit) -> Page:
-        if (
-            length := visit.text("range")
-            or _filled_range(self._witness.board, self._clock.now_ms())
-        ) not in _RANGES:
+        length = visit.text("range") or _filled_range(self._witness.board, self._clock.now_ms())
+        if length not in _RANGES:
             raise InvalidInput(f"range must be one of: {', '.join(_RANGES)}")
         found, skip = self._witness.status(), visit.number("skip")
         return Page(
             "witness/checks",
+            _frame(found),
             rows=self._rows(found, skip, _PAGE, length),
             range=length,
             ranges=list(_RANGES),
@@ -114,7 +104,7 @@ class _Pages:
         ranked = sorted(found.checks, key=lambda check: _WORST_FIRST.index(check.verdict))
         for check in ranked[skip : skip + most]:
             track = board.tracks[name := check.name]
-            is_current = not status.is_late(plan.checks[name], track, now)
+            is_current = history.stands(track) and not status.is_late(plan.checks[name], track, now)
             drawn = strip(track.spans, now, _RANGES[length], is_current=is_current)
             remarks = [
                 each.detail for each in (*found.unknown, *found.advice) if each.check == name
@@ -133,6 +123,21 @@ class _Pages:
 
     async def _act(self, action: actions.Action) -> str:
         return " ".join(await self._witness.act(action))
+
+
+def _frame(found: status.Status) -> Frame:
+    waiting = sum(incident.state == "open" for incident in found.incidents)
+    tabs = [Tab("", "Status", waiting), Tab("checks", "Checks"), Tab("roles", "Roles")]
+    remarks = found.findings if found.verdict == "failing" else found.unknown
+    names = list(dict.fromkeys("the witness" if r.check == OWN else r.check for r in remarks))
+    named = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+    count = len(found.checks)
+    headline = {
+        "ok": "Its one check passes" if count == 1 else f"All {count:,} checks pass",
+        "failing": f"Something is wrong with {named}",
+        "unknown": f"Cannot tell about {named}",
+    }
+    return Frame(found.verdict, headline[found.verdict], tabs)
 
 
 def _filled_range(board: Board, now_ms: int) -> str:
