@@ -20,7 +20,11 @@ from midwatch.server.place import Home, Scope
 T = TypeVar("T")
 
 _WITHIN_S = 10
-_ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict, 503: Unavailable}
+_ERRORS: dict[int, type[MidwatchError]] = {404: NotFound, 409: Conflict}
+
+
+class _Refusal(msgspec.Struct):
+    error: str
 
 
 class Client:
@@ -62,10 +66,11 @@ class Client:
                 answer = await response.read()
             if response.ok:
                 return msgspec.json.decode(answer, type=shape)
-            error = msgspec.json.decode(answer, type=dict[str, str])["error"]
+            error = msgspec.json.decode(answer, type=_Refusal).error
         except (*http.FAILURES, msgspec.DecodeError) as failure:
             raise Unavailable(
                 f"the {self._place.process} is running, but gave no answer at {url} "
                 f"({describe(failure)})"
             ) from None
-        raise _ERRORS.get(response.status, InvalidInput)(error)
+        usual = InvalidInput if response.status < 500 else Unavailable
+        raise _ERRORS.get(response.status, usual)(error)
