@@ -20,7 +20,6 @@ from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core import config
 from midwatch.core.config import Table
 from midwatch.core.rules import Lanes, MemoryRules, Notices, Rules, TurnRules
-from midwatch.core.toml import read_toml
 from midwatch.core.work import LOCAL
 from midwatch.gate import policy
 from midwatch.gate.policy import Policy
@@ -29,7 +28,7 @@ from midwatch.meter.settings import MeterSettings, Upstream
 from midwatch.relay.settings import RelaySettings
 from midwatch.server.background.settings import Declared, MemorySettings, Sweep, read_schedules
 from midwatch.server.backups import BackupSettings
-from midwatch.server.place import Place
+from midwatch.server.place import Place, gateway_table
 from midwatch.server.sockets import Endpoint, endpoint
 
 S = TypeVar("S")
@@ -56,7 +55,7 @@ class Process(Place, frozen=True, kw_only=True):
     drain_s: Annotated[float, config.duration("0s")] = field(default=25, name="drain")
 
 
-class _File(Process, frozen=True, kw_only=True):
+class File(Process, frozen=True, kw_only=True):
     agent: Table | None = None
     agents: dict[str, Table] = field(default_factory=dict)
     schedules: tuple[Table, ...] = ()
@@ -101,11 +100,11 @@ def load(
     path: Path, agent: AgentSettings | None = None, agents: Mapping[str, AgentSettings] = {}
 ) -> Config:
     """`agent` and `agents` take the place of the file's tables of those names."""
-    table = Table({"state": Place().state.name} | read_toml(path), path)
-    file = table.parse(_File)
+    table = gateway_table(path)
+    file = table.parse(File)
     chosen: AgentSettings | RelaySettings | None = agent
     if chosen is None and file.agent is not None:
-        chosen = file.agent.parse_kind(_AGENT_KINDS)
+        chosen = read_agent(file.agent)
     if chosen is None and (file.channels or not (file.models or file.gate or file.schedules)):
         table.fail("agent", 'missing. Add an [agent] table; kind = "echo" is the simplest')
     callers: dict[str, Caller] = {}
@@ -117,8 +116,8 @@ def load(
         return replace(settings, url=callers[key].url)
 
     scribe = metered("memory", _scribe(table, file, chosen))
-    named = {name: _named_agent(name, each) for name, each in file.agents.items()} | dict(agents)
-    named = {name: metered(f"agents.{name}", each) for name, each in named.items()}
+    named = {name: read_named_agent(name, each) for name, each in file.agents.items()}
+    named = {name: metered(f"agents.{name}", each) for name, each in {**named, **agents}.items()}
     chosen = metered("agent", chosen)
     _check_meter(table, file, has_own=bool(callers))
     channels = _channels(table, file)
@@ -140,24 +139,32 @@ def load(
     )
 
 
-def _channels(table: Table, file: _File) -> dict[str, ChannelSettings]:
+def _channels(table: Table, file: File) -> dict[str, ChannelSettings]:
     channels = {}
     for name, channel in file.channels.items():
-        if name == LOCAL or not NAME.fullmatch(name):
-            channel.fail("", f"name a channel with letters, digits, - and _, and not {LOCAL!r}")
-        channels[name] = channel.parse_kind(channel_kinds.KINDS, default=name)
+        channels[name] = read_channel(name, channel)
         if channels[name].needs_hooks() and file.hooks_listen is None:
             table.fail("hooks_listen", f'missing, and channels.{name} needs it. Try "0.0.0.0:8702"')
     return channels
 
 
-def _named_agent(name: str, table: Table) -> AgentSettings:
+def read_channel(name: str, table: Table) -> ChannelSettings:
+    if name == LOCAL or not NAME.fullmatch(name):
+        table.fail("", f"name a channel with letters, digits, - and _, and not {LOCAL!r}")
+    return table.parse_kind(channel_kinds.KINDS, default=name)
+
+
+def read_agent(table: Table) -> AgentSettings | RelaySettings:
+    return table.parse_kind(_AGENT_KINDS)
+
+
+def read_named_agent(name: str, table: Table) -> AgentSettings:
     if not NAME.fullmatch(name):
         table.fail("", "name an agent with letters, digits, - and _")
     return table.parse_kind(agent_kinds.KINDS)
 
 
-def _scribe(table: Table, file: _File, agent: object) -> OpenAISettings | None:
+def _scribe(table: Table, file: File, agent: object) -> OpenAISettings | None:
     if file.memory is None:
         return None
     if not isinstance(agent, AgentSettings) or isinstance(agent, HermesSettings | OpenClawSettings):
@@ -182,7 +189,7 @@ def _load_policy(table: Table, gate: GateSettings, channels: Collection[str]) ->
     return loaded
 
 
-def _check_meter(table: Table, file: _File, *, has_own: bool) -> None:
+def _check_meter(table: Table, file: File, *, has_own: bool) -> None:
     if file.meter.all_caps({}) and not (file.models or has_own):
         table.fail("meter", "no model call passes through this gateway. Add a [models.NAME] table")
     for name, model in file.models.items():
@@ -192,7 +199,7 @@ def _check_meter(table: Table, file: _File, *, has_own: bool) -> None:
             table.fail(f"models.{name}.upstream", "is this gateway. It must be the provider")
 
 
-def _caller(table: Table, key: str, file: _File, url: str) -> Caller:
+def _caller(table: Table, key: str, file: File, url: str) -> Caller:
     """An agent is metered directly, and never through the proxy."""
     if not _is_ours(url, file):
         under = (n for n, up in file.models.items() if f"{url}/".startswith(f"{up.upstream}/"))
@@ -203,14 +210,14 @@ def _caller(table: Table, key: str, file: _File, url: str) -> Caller:
     return Caller(found[1], file.models[found[1]].upstream + found[2])
 
 
-def _is_ours(address: str, file: _File) -> bool:
+def _is_ours(address: str, file: File) -> bool:
     url, ours = urlsplit(address), file.listen
     return bool(
         ours and url.port == ours.port and url.hostname in (ours.host, "localhost", "127.0.0.1")
     )
 
 
-def _check_relay(table: Table, file: _File, channels: dict[str, ChannelSettings]) -> None:
+def _check_relay(table: Table, file: File, channels: dict[str, ChannelSettings]) -> None:
     bots = {name: each for name, each in channels.items() if isinstance(each, TelegramSettings)}
     if not bots:
         table.fail("channels", "a relay needs a [channels.telegram] table, with the agent's token")
@@ -223,13 +230,12 @@ def _check_relay(table: Table, file: _File, channels: dict[str, ChannelSettings]
 
 def outline(path: Path) -> Process:
     """Only where it keeps its state and listens, which needs none of its secrets."""
-    table = Table({"state": Place().state.name} | read_toml(path), path)
-    return table.only("state", "listen").parse(Process)
+    return gateway_table(path).only("state", "listen").parse(Process)
 
 
 def memory_rules(path: Path) -> Rules:
     """Only those by which notes are kept, which need none of its secrets."""
-    file = Table(read_toml(path), path).only("turns", "memory").parse(_Remembering)
+    file = gateway_table(path).only("turns", "memory").parse(_Remembering)
     keys = [each.encode_name for each in fields(MemoryRules)]
     memory = file.memory.only(*keys).parse(MemoryRules) if file.memory else None
     return Rules(turns=file.turns, memory=memory)

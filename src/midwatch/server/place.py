@@ -5,13 +5,14 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from midwatch.core import config
+from midwatch.core import config, limits
 from midwatch.core.clock import Clock
 from midwatch.core.config import Settings, Table, Token
 from midwatch.core.errors import ConfigError
-from midwatch.core.files import write_private
+from midwatch.core.files import read_bounded, write_private
 from midwatch.core.secrets import Secret
 from midwatch.core.toml import decode_text, read_toml
+from midwatch.server import kinds
 from midwatch.store.database import Database, database_for
 from midwatch.store.lock import FolderLock
 from midwatch.store.reader import Reader
@@ -63,7 +64,7 @@ class Home(Settings, frozen=True, kw_only=True):
         try:
             if generate and not file.exists():
                 write_private(file, secrets.token_hex(24).encode() + b"\n")
-            return config.token(decode_text(file.read_bytes(), file))
+            return config.token(decode_text(read_bounded(file, limits.CONFIG_BYTES), file))
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it holds no token"
             raise ConfigError(
@@ -86,7 +87,12 @@ class Place(Home, frozen=True, kw_only=True):
         return Reader.open(self.store(), self.state, Clock())
 
 
+def gateway_table(path: Path) -> Table:
+    kinds.require("gateway", path, values := read_toml(path))
+    return Table({"state": Place().state.name} | values, path)
+
+
 def locate(path: Path, scope: Scope | None = None) -> Place:
     """Reads no more of the config than it must, so that a command needs none of its secrets."""
-    table = Table({"state": Place().state.name} | read_toml(path), path)
-    return table.only("state", "database", TOKEN_KEYS[scope] if scope else "").parse(Place)
+    keys = ("state", "database", TOKEN_KEYS[scope] if scope else "")
+    return gateway_table(path).only(*keys).parse(Place)

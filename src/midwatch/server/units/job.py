@@ -5,14 +5,14 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from midwatch.core.config import Table, variables_in
 from midwatch.core.errors import ConfigError
 from midwatch.core.toml import read_toml
+from midwatch.server import checking, kinds
 from midwatch.server import config as gateway_config
+from midwatch.server.place import gateway_table
 from midwatch.server.witness import config as witness_config
 
 RESTART_S = 5
@@ -48,15 +48,16 @@ def read(config: Path, prefix: str, *, system: bool) -> Job:
     for path in (str(config), sys.executable):
         if not _is_writable(path):
             raise ConfigError(f"{path!r} holds a character that a unit cannot. Rename it.")
-    variables = tuple(dict.fromkeys(_variables(values)))
+    variables = tuple(dict.fromkeys(checking.variables(values)))
     checked = all(variable in os.environ for variable in variables)
-    process: Literal["gateway", "witness"] = "witness" if "checks" in values else "gateway"
-    if process == "witness":
+    is_witness = kinds.is_a("witness", config, values)
+    process: Literal["gateway", "witness"] = "witness" if is_witness else "gateway"
+    if is_witness:
         drain_s: float = _WITNESS_DRAIN_S
         if checked or not values.get("recipients"):
             _check_witness(config, whole=checked, trial=values.get("trial") is True)
     else:
-        drain_s = Table(values, config).only("drain").parse(gateway_config.Process).drain_s
+        drain_s = gateway_table(config).only("drain").parse(gateway_config.Process).drain_s
         if checked:
             gateway_config.load(config)
     stop_s, user = math.ceil(drain_s) + _CLOSING_S, _owner(config) if system else None
@@ -78,14 +79,6 @@ def search_path() -> str:
 
 def _is_writable(text: str) -> bool:
     return not any(unicodedata.category(char) in ("Cc", "Cs", "Cn") for char in text)
-
-
-def _variables(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from variables_in(value)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _variables(item)
 
 
 def _owner(config: Path) -> str:
