@@ -18,8 +18,7 @@ async def test_one_token_that_cannot_be_had_does_not_withhold_the_other_link(rea
     await real_rig.start("")
     config, beside = real_rig.folder / "gateway.toml", real_rig.folder / "witness.toml"
     beside.write_text('api_token = "${NOT_SET_HERE}"\n')
-    with pytest.raises(SystemExit, match="2"):
-        console(config=config, json=True)
+    assert console(config=config, json=True) == 2
     out, err = capsys.readouterr()
     assert "/login?pass=" in json.loads(out)["gateway"] and "NOT_SET_HERE" in err
     await real_rig.stop()

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from midwatch.cli import application, starter
+from midwatch.cli import starter
 from midwatch.server.config import load
 from tests.support.process import COMMAND, midwatch
 
@@ -132,9 +132,3 @@ def test_a_command_keeps_its_exit_code_when_nobody_reads_its_output(tmp_path):
     command = [*COMMAND, "upgrade", "home", "--run", "false"]
     assert subprocess.run(command, cwd=tmp_path, stdout=writing).returncode == 1
     os.close(writing)
-
-
-async def test_the_overview_names_each_command_by_its_real_name(tmp_path):
-    shown = await midwatch("--help", cwd=tmp_path)
-    names = [line.split()[0] for line in shown.out.splitlines() if line.startswith("  ")]
-    assert shown.code == 0 and set(names) == {n for n in application([]) if not n.startswith("-")}

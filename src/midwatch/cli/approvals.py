@@ -9,6 +9,7 @@ from cyclopts import App
 
 from midwatch.cli import decisions
 from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
+from midwatch.cli.reading import view
 from midwatch.core.clock import Clock
 from midwatch.core.errors import InvalidInput
 
@@ -18,10 +19,15 @@ KEY = "MIDWATCH_APPROVER_KEY"
 
 @app.command(name="list")
 def list_(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Show each call that waits, with its exact arguments."""
+    """Show each call that waits, with its exact arguments.
+
+    Examples
+    --------
+    midwatch approvals list
+    """
     from midwatch.gate import records
 
-    found = decisions.read(config, lambda db: records.pending(db, Clock().now_ms()))
+    found = view(config, lambda db: records.pending(db, Clock().now_ms()))
     if json:
         print_json(found)
     else:
@@ -30,19 +36,44 @@ def list_(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
 
 @app.command
 def approve(id: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Let that one call be made, once. It asks for your key, or reads MIDWATCH_APPROVER_KEY."""
+    """Let that one call be made, once. It asks for your key, or reads MIDWATCH_APPROVER_KEY.
+
+    Parameters
+    ----------
+    id
+        The approval's id, as `approvals list` shows it.
+
+    Examples
+    --------
+    midwatch approvals approve ID
+    """
     _answer(id, True, config, json)
 
 
 @app.command
 def refuse(id: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Refuse it, or take back an approval that has not been used."""
+    """Refuse it, or take back an approval that has not been used.
+
+    Parameters
+    ----------
+    id
+        The approval's id, as `approvals list` shows it.
+
+    Examples
+    --------
+    midwatch approvals refuse ID
+    """
     _answer(id, False, config, json)
 
 
 @app.command
 def key(*, json: Json = False) -> None:
-    """Make a key for an approver. Only its hash goes into the config."""
+    """Make a key for an approver. Only its hash goes into the config.
+
+    Examples
+    --------
+    midwatch approvals key
+    """
     from midwatch.gate.settings import key_hash, new_key
 
     made = new_key()

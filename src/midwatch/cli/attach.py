@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from midwatch.cli import service, starter, witness_starter
-from midwatch.cli.output import DEFAULT_CONFIG, EXIT_CODES, print_json, say
+from midwatch.cli.output import DEFAULT_CONFIG, EXIT_CODES, agrees, print_json, say
 from midwatch.core.clock import Clock
 from midwatch.homes.documents import Unsafe
 from midwatch.homes.wiring import Wiring
@@ -239,10 +239,7 @@ class _Attaching:
             service.service(config=[config, self._witness])
 
     def _agrees(self, question: str) -> bool:
-        try:
-            return self._person and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-        except EOFError:
-            return False
+        return self._person and agrees(question)
 
 
 def _show(step: Step) -> Step:

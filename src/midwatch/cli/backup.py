@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, Token, validators
 
-from midwatch.cli.output import Json, local_time, print_json, print_table, say
+from midwatch.cli.output import Json, Repeated, local_time, print_json, print_table, say
 from midwatch.cli.progress import progress_bar
 from midwatch.upkeep.disk import shown, sized
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from midwatch.upkeep.snapshots.restore import Restored
     from midwatch.upkeep.snapshots.vault import Vault
 
-app = App(name="backup", help="Take a snapshot of a folder, even while its agent runs.")
+app = App(name="backup")
 
 
 def _path(type_: object, tokens: Sequence[Token]) -> Path:
@@ -45,7 +45,7 @@ def backup(
     *,
     to: Place = None,
     keep: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 7,
-    exclude: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    exclude: Repeated = (),
     json: Json = False,
 ) -> int:
     """Take a snapshot of a folder, even while its agent runs.
@@ -58,6 +58,11 @@ def backup(
         How many to keep.
     exclude
         A name such as '*.log', or a path from the top such as /cache, to leave out.
+
+    Examples
+    --------
+    midwatch backup ~/.hermes
+    midwatch backup gateway.toml --to /mnt/backups --keep 14 --exclude '*.log'
     """
     from midwatch.upkeep.snapshots.take import back_up
 
@@ -89,7 +94,12 @@ def _described(vault: "Vault", snapshot: "Snapshot") -> dict[str, object]:
 
 @app.command(name="list")
 def list_(folder: Folder, /, *, source: From = None, json: Json = False) -> int:
-    """List a folder's snapshots, oldest first."""
+    """List a folder's snapshots, oldest first.
+
+    Examples
+    --------
+    midwatch backup list ~/.hermes
+    """
     vault = vault_of(folder, source)
     found, faults = vault.survey()
     faults += filter(None, [vault.unfinished()])
@@ -117,7 +127,17 @@ def _row(vault: "Vault", each: "Snapshot") -> tuple[str, ...]:
 def verify(
     folder: Folder, snapshot: str | None = None, /, *, source: From = None, json: Json = False
 ) -> int:
-    """Read back every file of one snapshot, or of them all."""
+    """Read back every file of one snapshot, or of them all.
+
+    Parameters
+    ----------
+    snapshot
+        Its id or its number. By default, all.
+
+    Examples
+    --------
+    midwatch backup verify ~/.hermes
+    """
     from midwatch.upkeep.snapshots.take import read_back
 
     vault = vault_of(folder, source)
@@ -144,6 +164,11 @@ def restore(
     ----------
     snapshot
         Its id or its number. By default, the latest good one.
+
+    Examples
+    --------
+    midwatch restore ~/.hermes
+    midwatch restore gateway.toml 3 --from /mnt/backups
     """
     from midwatch.upkeep.snapshots import restore as restoring
 

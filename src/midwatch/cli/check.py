@@ -1,12 +1,10 @@
 """`check`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from midwatch.cli import reports
-from midwatch.cli.output import EXIT_CODES, Json, print_json
+from midwatch.cli.output import EXIT_CODES, Json, MaybeConfig, print_json
 from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, InvalidInput, Unavailable
 from midwatch.core.secrets import redact
@@ -19,7 +17,7 @@ def check(
     home: Path | None = None,
     /,
     *,
-    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    config: MaybeConfig = None,
     json: Json = False,
 ) -> int:
     """Say what is silently wrong with the agents on this machine. It only reads.
@@ -30,6 +28,12 @@ def check(
         A Hermes, OpenClaw or Midwatch folder. Without it, the usual places are searched.
     config
         A witness's config, whose checks are run once instead.
+
+    Examples
+    --------
+    midwatch check
+    midwatch check ~/.hermes --json
+    midwatch check -c witness.toml
     """
     import asyncio
 

@@ -1,17 +1,28 @@
 """Every command, and the overview of them, which must not have to load any."""
 
+from collections.abc import Iterable
+
 PROMISE = "Nothing an always-on AI agent does fails silently."
 EXIT_CODES = "Exit codes: 0 fine, 1 found a failure, 2 bad usage or config, 3 could not tell."
+EXAMPLES = (
+    "midwatch check",
+    "midwatch up --agent my_agent:reply",
+    "midwatch init --for hermes",
+    "midwatch messages list --state failed",
+    "midwatch drill hermes openclaw",
+)
 
 # By group: the command, where it is, and what it is for.
-_GROUPS = {
+GROUPS = {
     "Start": (
         ("check", "check:check", "Say what is silently wrong with the agents on this machine"),
         ("init", "init:init", "Write starter configs, or attach to Hermes or OpenClaw"),
+        ("config", "config:app", "Validate the files that you write"),
         ("up", "running:up", "Run the gateway and its witness"),
         ("chat", "chat:chat", "Talk to the agent in this terminal"),
         ("console", "console:console", "Print links that log in to the web pages of both"),
         ("service", "service:service", "Write units that keep both running"),
+        ("completion", "completion:completion", "Print a script for bash, zsh or fish"),
     ),
     "The gateway": (
         ("gateway", "running:gateway", "Run it alone"),
@@ -49,13 +60,18 @@ _GROUPS = {
         ("migrate", "migrate:migrate", "Move a SQLite store to PostgreSQL"),
     ),
 }
-COMMANDS = {name: where for group in _GROUPS.values() for name, where, _ in group}
+COMMANDS = {name: where for group in GROUPS.values() for name, where, _ in group}
+
+
+def listed(title: str, lines: Iterable[str]) -> str:
+    return "\n  ".join((title, *lines))
 
 
 def overview() -> str:
     groups = (
-        "\n".join((title, *(f"  {name:11}{purpose}" for name, _, purpose in commands)))
-        for title, commands in _GROUPS.items()
+        listed(title, (f"{name:12}{purpose}" for name, _, purpose in commands))
+        for title, commands in GROUPS.items()
     )
     more = "`midwatch COMMAND --help` says more, and `midwatch --version` gives the version."
-    return "\n\n".join(("Usage: midwatch COMMAND", PROMISE, *groups, f"{more}\n{EXIT_CODES}"))
+    ending = (listed("Examples", EXAMPLES), f"{more}\n{EXIT_CODES}")
+    return "\n\n".join(("Usage: midwatch COMMAND", PROMISE, *groups, *ending))

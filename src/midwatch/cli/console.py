@@ -1,14 +1,20 @@
 """`console`: links that log in."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import Parameter
-
-from midwatch.cli.output import DEFAULT_CONFIG, WITNESS_CONFIG, Json, print_json, say
+from midwatch.cli.output import (
+    DEFAULT_CONFIG,
+    WITNESS_CONFIG,
+    Flag,
+    Json,
+    MaybeConfig,
+    print_json,
+    say,
+    tell,
+)
 from midwatch.cli.starter import witness_beside
 from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, NotFound, Unavailable
@@ -19,12 +25,7 @@ if TYPE_CHECKING:
     from midwatch.server.place import Home
 
 
-def console(
-    *,
-    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
-    read_only: Annotated[bool, Parameter(negative=())] = False,
-    json: Json = False,
-) -> None:
+def console(*, config: MaybeConfig = None, read_only: Flag = False, json: Json = False) -> int:
     """Print links that log in to the gateway's and the witness's pages. They last for an hour.
 
     Parameters
@@ -33,6 +34,11 @@ def console(
         A gateway's config, beside which its witness's is looked for; or a witness's.
     read_only
         Links with which nothing can be changed.
+
+    Examples
+    --------
+    midwatch console
+    midwatch console -c witness.toml --read-only
     """
     role: Role = "read" if read_only else "operator"
     links: dict[str, str | None] = {}
@@ -51,9 +57,8 @@ def console(
         for process, found in links.items():
             say(f"The {process}: {found or ('no link' if process in faults else 'not running')}")
     for fault in faults.values():
-        print(f"midwatch: {recordable(str(fault))}", file=sys.stderr)
-    if faults:
-        sys.exit(ConfigError.exit_code)
+        tell(f"midwatch: {recordable(str(fault))}")
+    return ConfigError.exit_code if faults else 0
 
 
 def link(home: "Home", role: "Role" = "operator") -> str | None:

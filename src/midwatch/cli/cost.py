@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from midwatch.cli.output import Json, print_json, print_table, say
+from midwatch.cli.output import Flag, Json, MaybeConfig, print_json, print_table, say
 from midwatch.core.errors import InvalidInput
 from midwatch.core.logs import harmless
 from midwatch.core.usage import NANO, dollars
@@ -28,10 +28,10 @@ def cost(
     home: Path | None = None,
     /,
     *,
-    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    config: MaybeConfig = None,
     since: str | None = None,
     by: By | None = None,
-    as_csv: Annotated[bool, Parameter(name="--csv", negative=())] = False,
+    as_csv: Annotated[Flag, Parameter(name="--csv")] = False,
     json: Json = False,
 ) -> None:
     """Show what model calls cost, and which changes made the cache be written again.
@@ -48,12 +48,17 @@ def cost(
         Show all the rows of this one table.
     as_csv
         Print one table as CSV: that of --by, or else the days.
+
+    Examples
+    --------
+    midwatch cost --since 7d
+    midwatch cost ~/.hermes --by model --csv
     """
     from midwatch.server import costs
 
     if as_csv and json:
         raise InvalidInput("choose one of --csv and --json")
-    report = costs.report(home, config, _instant(since) if since else 0)
+    report = costs.report(home, config, _instant(since) if since is not None else 0)
     if json:
         print_json(report)
     elif as_csv:
@@ -66,7 +71,7 @@ def _instant(since: str) -> int:
     from midwatch.core import config
 
     try:
-        at = datetime.fromisoformat(since)
+        at = datetime.fromisoformat(since.strip())
         return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
     except ValueError:
         try:

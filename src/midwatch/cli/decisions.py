@@ -1,8 +1,8 @@
 """`why`, `replay` and `resolve`: the gate's record."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 from midwatch.cli.output import (
@@ -14,30 +14,18 @@ from midwatch.cli.output import (
     print_table,
     say,
 )
+from midwatch.cli.reading import read, view
 from midwatch.core.errors import InvalidInput
 from midwatch.core.limits import storable
 
 if TYPE_CHECKING:
     from midwatch.gate.records import Why
-    from midwatch.store.database import Connection
+    from midwatch.store.reader import Reader
 
-T = TypeVar("T")
 
 _LATEST = 30
 _VERDICTS = {"allow": "Allowed", "deny": "Denied", "hold": "Held", "repeat": "Not run again"}
 _OUTCOMES = {"broken": "denies", "error": "could not be worked out", "approval": "needs approval"}
-
-
-def read(config: Path, reader: "Callable[[Connection], T]") -> T:
-    import asyncio
-
-    from midwatch.server.place import locate
-
-    async def once() -> T:
-        async with locate(config).read() as store:
-            return await store.view(reader)
-
-    return asyncio.run(once())
 
 
 def why(
@@ -49,13 +37,18 @@ def why(
     ----------
     id
         A decision's, or a message's for all of its own.
+
+    Examples
+    --------
+    midwatch why
+    midwatch why ID
     """
     from midwatch.gate import records
 
     if id is None:
-        _list(read(config, lambda db: records.latest(db, _LATEST)), json, "No decisions yet.")
+        _list(view(config, lambda db: records.latest(db, _LATEST)), json, "No decisions yet.")
         return
-    found = read(config, lambda db: records.why(db, storable(id.strip())))
+    found = view(config, lambda db: records.why(db, storable(id.strip())))
     if json:
         print_json(found[0] if found[0].id == id.strip() else found)
     else:
@@ -113,21 +106,21 @@ def replay(
     ----------
     policy
         Use this one, in place of the policy under which each was made.
-    """
-    import asyncio
 
+    Examples
+    --------
+    midwatch replay --policy new.toml
+    """
     from midwatch.gate import policy as policies
     from midwatch.gate.records import Replayer
-    from midwatch.server.place import locate
 
     replayer = Replayer(policies.load(policy) if policy else None)
 
-    async def run() -> None:
-        async with locate(config).read() as store:
-            while await store.view(replayer.step):
-                pass
+    async def run(reader: "Reader") -> None:
+        while await reader.view(replayer.step):
+            pass
 
-    asyncio.run(run())
+    read(config, run)
     report = replayer.report
     if json:
         print_json(report)
@@ -151,8 +144,15 @@ def resolve(
 
     Parameters
     ----------
+    id
+        The decision's id.
     outcome
         done: it took effect, and is never run again. not-done: it had none, and may be.
+
+    Examples
+    --------
+    midwatch resolve
+    midwatch resolve ID not-done
     """
     import asyncio
 
@@ -162,7 +162,7 @@ def resolve(
     from midwatch.server.place import locate
 
     if id is None:
-        _list(read(config, records.unknown), json, "No call's outcome is unknown.")
+        _list(view(config, records.unknown), json, "No call's outcome is unknown.")
         return
     if outcome is None:
         raise InvalidInput("after the id, say `done` or `not-done`")

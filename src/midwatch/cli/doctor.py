@@ -1,15 +1,21 @@
 """`doctor`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from midwatch.cli.backup import Folder, From, list_messages
-from midwatch.cli.output import DEFAULT_CONFIG, EXIT_CODES, Json, print_json, say
+from midwatch.cli.output import (
+    DEFAULT_CONFIG,
+    EXIT_CODES,
+    Flag,
+    Json,
+    agrees,
+    print_json,
+    say,
+    tell,
+)
 from midwatch.cli.progress import progress_bar
 from midwatch.core.errors import InvalidInput
-from midwatch.core.logs import harmless
 from midwatch.upkeep.disk import shown
 
 if TYPE_CHECKING:
@@ -18,7 +24,6 @@ if TYPE_CHECKING:
     from midwatch.upkeep.doctor.findings import Examination, Finding
     from midwatch.upkeep.snapshots.vault import Vault
 
-Flag = Annotated[bool, Parameter(negative=())]
 _MOST_NOTES = 10
 
 
@@ -39,6 +44,11 @@ def doctor(
         Show a plan, ask, take a snapshot, and save what can be read of each damaged database.
     yes
         Repair without asking.
+
+    Examples
+    --------
+    midwatch doctor ~/.hermes
+    midwatch doctor gateway.toml --repair
     """
     from midwatch.upkeep.doctor import repair as repairing
     from midwatch.upkeep.doctor.examine import examine
@@ -74,18 +84,12 @@ def _is_agreed(vault: "Vault", todo: "list[Finding]", yes: bool) -> bool:
     steps += [f"Take a snapshot of the whole folder, in {shown(vault.path)}."] * bool(damaged)
     steps += [f"Replace {name} with a new file that has its readable rows." for name in damaged]
     plan = [f"  {number}. {step}" for number, step in enumerate(steps, 1)]
-    _tell("\n".join(("\nThe plan, which touches no settings or credentials:", *plan)))
-    if not yes and not (sys.stdin and sys.stdin.isatty()):
-        _tell("Nothing was changed. Run this in a terminal, or give --yes.")
-    elif not yes:
-        _tell("Go ahead? [y/N] ", end="")
-        if not (yes := sys.stdin.readline().strip().lower() in ("y", "yes")):
-            _tell("Nothing was changed.")
+    tell("\n".join(("\nThe plan, which touches no settings or credentials:", *plan)))
+    if not yes and not sys.stdin.isatty():
+        tell("Nothing was changed. Run this in a terminal, or give --yes.")
+    elif not (yes := yes or agrees("Go ahead?")):
+        tell("Nothing was changed.")
     return yes
-
-
-def _tell(text: str, end: str = "\n") -> None:
-    print(harmless(text), end=end, file=sys.stderr, flush=True)
 
 
 def _described(vault: "Vault", found: "Examination") -> dict[str, object]:

@@ -1,30 +1,27 @@
 """`drill`."""
 
-import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from midwatch.cli.output import Json, print_json, print_table, say
+from midwatch.cli.output import Json, Repeated, print_json, print_table, say, tell
 from midwatch.cli.radius import radius
 from midwatch.core.errors import InvalidInput
-from midwatch.core.logs import harmless
 
 if TYPE_CHECKING:
     from midwatch.drill.results import Scorecard, Scored
 
 _LOG_LINES = 15
 
-app = App(name="drill", help="Break an agent on purpose, and score what its users would have seen.")
+app = App(name="drill")
 app.command(radius)
 
 
 @app.default
 def drill(
     *targets: str,
-    only: Annotated[Sequence[str], Parameter(negative=())] = (),
+    only: Repeated = (),
     seed: int = 0,
     baseline: Path | None = None,
     html: Path | None = None,
@@ -50,6 +47,11 @@ def drill(
         Write a page with a timeline of each scenario.
     junit
         Write JUnit XML.
+
+    Examples
+    --------
+    midwatch drill hermes openclaw --html drill.html
+    midwatch drill my_bot.toml --only messages --baseline before.json
     """
     from midwatch.drill import baseline as baselines
     from midwatch.drill import junit as junits
@@ -70,7 +72,7 @@ def drill(
             if file:
                 file.write_text(render(card), "utf-8", "replace")
         except OSError as error:
-            print(f"midwatch: {file} cannot be written: {error.strerror}", file=sys.stderr)
+            tell(f"midwatch: {file} cannot be written: {error.strerror}")
             return baselines.exit_code(card, earlier) or 3
     return baselines.exit_code(card, earlier)
 
@@ -79,7 +81,7 @@ def _progress(target: str, name: str, scored: "Scored | None") -> None:
     from midwatch.drill.results import counts
 
     said = f"{scored.verdict}  {counts(scored) or scored.reason}" if scored else "..."
-    print(harmless(f"{target}: {name}: {said}"), file=sys.stderr, flush=True)
+    tell(f"{target}: {name}: {said}")
 
 
 def _render(card: "Scorecard") -> None:

@@ -24,6 +24,10 @@ def export(
     ----------
     to
         A new file, which only you can read. By default it goes to standard output.
+
+    Examples
+    --------
+    midwatch export --to store.jsonl
     """
     from midwatch.server.place import locate
     from midwatch.store import export as exporting

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
+from midwatch.cli.output import DEFAULT_CONFIG, Blank, ConfigFile, Json, print_json, say
 from midwatch.core import limits
 from midwatch.core.clock import Clock
 from midwatch.core.errors import NotFound
@@ -12,11 +12,24 @@ def halt(
     conversation: str | None = None,
     /,
     *,
-    reason: str = "",
+    reason: Blank = "",
     config: ConfigFile = DEFAULT_CONFIG,
     json: Json = False,
 ) -> None:
-    """Stop all turns and gated calls, or one conversation's, until `resume`. Messages wait."""
+    """Stop all turns and gated calls, or one conversation's, until `resume`. Messages wait.
+
+    Parameters
+    ----------
+    conversation
+        Only this one, such as telegram:12345.
+    reason
+        Shown in `status` while it lasts.
+
+    Examples
+    --------
+    midwatch halt --reason runaway
+    midwatch halt telegram:12345
+    """
     limits.check_text("--reason", reason, limits.NOTICE_CHARS)
     _set(config, conversation, reason, json)
 
@@ -24,7 +37,17 @@ def halt(
 def resume(
     conversation: str | None = None, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False
 ) -> None:
-    """Lift the halt of everything, or that of one conversation."""
+    """Lift the halt of everything, or that of one conversation.
+
+    Parameters
+    ----------
+    conversation
+        The one that was halted by name.
+
+    Examples
+    --------
+    midwatch resume
+    """
     _set(config, conversation, None, json)
 
 

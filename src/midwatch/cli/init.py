@@ -1,16 +1,17 @@
 """`init`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from midwatch.cli import starter
-from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, say
+from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Flag, Json, print_json, say
 from midwatch.cli.starter import Agent, Model
 from midwatch.core.errors import ConfigError
-
-Flag = Annotated[bool, Parameter(negative=())]
+from midwatch.upkeep.disk import shown
 
 
 def init(
@@ -42,11 +43,19 @@ def init(
         With --for: change the agent's config too, keeping a copy.
     undo
         With --for: put the agent's config back.
+
+    Examples
+    --------
+    midwatch init --agent my_agent:reply
+    midwatch init --for hermes --apply
     """
     if not for_:
-        if home or apply or undo or json:
-            raise ConfigError("--home, --apply, --undo and --json need --for hermes or openclaw")
-        _starters(config, agent, model, recipient, heartbeat)
+        if home or apply or undo:
+            raise ConfigError("--home, --apply and --undo need --for hermes or openclaw")
+        with redirect_stdout(sys.stderr if json else sys.stdout):
+            written = _starters(config, agent, model, recipient, heartbeat, may_ask=not json)
+        if json:
+            print_json({"written": [shown(path) for path in written]})
         return 0
     if agent or model:
         raise ConfigError("--for keeps the agent as it is, so it takes no --agent or --model")
@@ -60,8 +69,14 @@ def init(
 
 
 def _starters(
-    config: Path, agent: str | None, model: str | None, recipient: str | None, heartbeat: str | None
-) -> None:
+    config: Path,
+    agent: str | None,
+    model: str | None,
+    recipient: str | None,
+    heartbeat: str | None,
+    *,
+    may_ask: bool,
+) -> list[Path]:
     from midwatch.cli import witness_starter as first
 
     table, witness = starter.agent_table(agent or "echo", model), starter.witness_beside(config)
@@ -70,11 +85,13 @@ def _starters(
         if wanted and path.exists():
             more = "" if witness.exists() else " To add only a witness, give --recipient."
             raise ConfigError(f"{path} already exists. Edit it, or name another with -c.{more}")
-    if not witness.exists():
-        recipient, heartbeat = first.ask_both(recipient, heartbeat)
-    if not config.exists():
+    missing = [path for path in (config, witness) if not path.exists()]
+    if witness in missing:
+        recipient, heartbeat = first.ask_both(recipient, heartbeat, may_ask)
+    if config in missing:
         starter.write(config, table)
         say(f"Wrote {config}.")
-    if not witness.exists():
+    if witness in missing:
         first.write_beside(config, first.other_homes(), recipient, heartbeat)
     say(f"Run both with: {starter.command('up', config)}")
+    return missing

@@ -1,25 +1,23 @@
 """`journal verify`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import msgspec
 from cyclopts import App
 
 from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
-
-if TYPE_CHECKING:
-    from midwatch.store.audit import Report
+from midwatch.cli.reading import read
 
 app = App(name="journal", help="The hash-chained record of everything that happened.")
 
 
 @app.command
 def verify(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
-    """Check that the chain is whole, and that the stored messages agree with it."""
-    import asyncio
+    """Check that the chain is whole, and that the stored messages agree with it.
 
-    report = asyncio.run(_verify(config))
+    Examples
+    --------
+    midwatch journal verify
+    """
+    report = read(config, lambda reader: reader.verify())
     if json:
         verdict = "failing" if report.faults else "ok"
         print_json({"verdict": verdict, **msgspec.structs.asdict(report)})
@@ -30,10 +28,3 @@ def verify(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
         for chain in report.chains:
             say(f"Head of {chain.node}: entry {chain.head_seq:,}, {chain.head_hash}")
     return 1 if report.faults else 0
-
-
-async def _verify(config: Path) -> "Report":
-    from midwatch.server.place import locate
-
-    async with locate(config).read() as reader:
-        return await reader.verify()

@@ -1,11 +1,8 @@
 """`mcp`: the gate, in front of an MCP server."""
 
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from midwatch.cli.output import MaybeConfig
 from midwatch.core.errors import ConfigError
 
 
@@ -15,7 +12,7 @@ def mcp(
     *command: str,
     url: str | None = None,
     listen: str | None = None,
-    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    config: MaybeConfig = None,
 ) -> None:
     """Stand in front of an MCP server, and let only the tool calls through that the gate allows.
 
@@ -31,6 +28,11 @@ def mcp(
         Serve streamable HTTP at /mcp on this PORT or HOST:PORT, instead of stdio.
     config
         The gateway's config file. Without it, MIDWATCH_URL and MIDWATCH_AGENT_TOKEN are used.
+
+    Examples
+    --------
+    midwatch mcp shop -c gateway.toml -- python shop_server.py
+    midwatch mcp shop --url http://127.0.0.1:9000/mcp --listen 8710
     """
     if not (find_spec("mcp") and find_spec("mcp_types")):  # the second came with version 2
         raise ConfigError("this needs the MCP SDK. Run: pip install '.[mcp]' in Midwatch's folder")

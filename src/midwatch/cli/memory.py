@@ -1,5 +1,6 @@
 """`memory show|diff|revert|skip`."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ from cyclopts import App, Parameter, validators
 
 from midwatch.cli.output import (
     DEFAULT_CONFIG,
+    Blank,
     ConfigFile,
     Json,
     local_time,
@@ -14,46 +16,55 @@ from midwatch.cli.output import (
     print_table,
     say,
 )
+from midwatch.cli.reading import view
 from midwatch.core import limits
 from midwatch.core.errors import NotFound
 
 if TYPE_CHECKING:
     from midwatch.store.background.views import Remembered
+    from midwatch.store.database import Connection
 
 Version = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lt=2**31))]
 
 app = App(name="memory", help="Read a conversation's long-term notes, compare or restore them.")
 
 
-def _read(config: Path, conversation: str, *versions: int) -> "tuple[list[Remembered], list[str]]":
-    import asyncio
-
+def _read(
+    config: Path, conversation: str, versions: "Callable[[Remembered], Iterable[int]] | None" = None
+) -> "tuple[list[Remembered], dict[int, str]]":
+    """With the text of each version that `versions` picks."""
     from midwatch.core.rules import MemoryRules
     from midwatch.server.config import memory_rules
-    from midwatch.server.place import locate
     from midwatch.store.background import views
 
     rules, name = memory_rules(config).memory or MemoryRules(), limits.storable(conversation)
 
-    async def read() -> "tuple[list[Remembered], list[str]]":
-        async with locate(config).read() as reader:
-            found = await reader.view(lambda db: views.memories(db, rules, name))
-            if name and not found:
-                raise NotFound(f"{name} has no notes. `midwatch memory show` lists those that do")
-            scope = rules.scope(name)
-            texts = await reader.view(lambda db: [views.notes_at(db, scope, v) for v in versions])
-            return found, texts
+    def read(db: "Connection") -> "tuple[list[Remembered], dict[int, str]]":
+        found = views.memories(db, rules, name)
+        if name and not found:
+            raise NotFound(f"{name} has no notes. `midwatch memory show` lists those that do")
+        picked = versions(found[0]) if versions else ()
+        return found, {each: views.notes_at(db, rules.scope(name), each) for each in picked}
 
-    return asyncio.run(read())
+    return view(config, read)
 
 
 @app.command
 def show(
-    conversation: str = "", /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False
+    conversation: Blank = "", /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False
 ) -> int:
     """Show a conversation's notes and their versions, or every conversation's progress.
 
     Exits 1 if one is parked.
+
+    Parameters
+    ----------
+    conversation
+        Its name, such as telegram:12345. By default, all.
+
+    Examples
+    --------
+    midwatch memory show telegram:12345
     """
     found, _ = _read(config, conversation)
     if json:
@@ -114,14 +125,32 @@ def diff(
     config: ConfigFile = DEFAULT_CONFIG,
     json: Json = False,
 ) -> None:
-    """Compare two versions: by default, the latest with the one before it."""
+    """Compare two versions: by default, the latest with the one before it.
+
+    Parameters
+    ----------
+    conversation
+        Its name, such as telegram:12345.
+    old
+        The earlier version.
+    new
+        The later version.
+
+    Examples
+    --------
+    midwatch memory diff telegram:12345 2 5
+    """
     import difflib
 
     limits.check_name("conversation", conversation)
-    (memory,), _ = _read(config, conversation)
-    new = memory.version if new is None else new
-    old = max(new - 1, 0) if old is None else old
-    before, after = (text.splitlines() for text in _read(config, conversation, old, new)[1])
+
+    def compared(memory: "Remembered") -> tuple[int, int]:
+        later = memory.version if new is None else new
+        return max(later - 1, 0) if old is None else old, later
+
+    (memory,), texts = _read(config, conversation, compared)
+    old, new = compared(memory)
+    before, after = texts[old].splitlines(), texts[new].splitlines()
     if json:
         added = [line for line in after if line not in before]
         dropped = [line for line in before if line not in after]
@@ -131,7 +160,7 @@ def diff(
         say("\n".join(lines) or f"Versions {old} and {new} are the same.")
 
 
-@app.command
+@app.command(version_flags=())  # or `--version 2` would print ours, and exit 0
 def revert(
     conversation: str,
     version: Version = None,
@@ -140,7 +169,19 @@ def revert(
     config: ConfigFile = DEFAULT_CONFIG,
     json: Json = False,
 ) -> None:
-    """Go back to a version: by default, the one before the latest. 0 is no notes at all."""
+    """Go back to a version: by default, the one before the latest. 0 is no notes at all.
+
+    Parameters
+    ----------
+    conversation
+        Its name, such as telegram:12345.
+    version
+        As `memory show` numbers it.
+
+    Examples
+    --------
+    midwatch memory revert telegram:12345 2
+    """
     import asyncio
 
     from midwatch.server.background import control
@@ -155,7 +196,17 @@ def revert(
 
 @app.command
 def skip(conversation: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Pass over the chunk on which consolidation is parked, and go on after it."""
+    """Pass over the chunk on which consolidation is parked, and go on after it.
+
+    Parameters
+    ----------
+    conversation
+        Its name, such as telegram:12345.
+
+    Examples
+    --------
+    midwatch memory skip telegram:12345
+    """
     import asyncio
 
     from midwatch.server.background import control

@@ -10,11 +10,13 @@ from midwatch.cli.output import (
     DEFAULT_CONFIG,
     ConfigFile,
     Json,
+    Repeated,
     local_time,
     print_json,
     print_table,
     say,
 )
+from midwatch.cli.reading import read
 from midwatch.core import limits
 from midwatch.core.errors import InvalidInput, MidwatchError
 from midwatch.core.states import MessageState, named_states
@@ -25,9 +27,7 @@ if TYPE_CHECKING:
 
 _TABLE_ROWS = 50
 
-States = Annotated[
-    Sequence[str], Parameter(negative=(), help="A state, or `open`. May be given more than once.")
-]
+States = Annotated[Repeated, Parameter(help="A state, or `open`. May be given more than once.")]
 Every = Annotated[
     Literal["failed", "held"] | None,
     Parameter(name="--state", help="Every message in this state, in place of ids."),
@@ -50,6 +50,11 @@ def list_(
     ----------
     limit
         Only the latest so many. The table shows 50, and JSON all, unless this is given.
+
+    Examples
+    --------
+    midwatch messages list --state failed --state held
+    midwatch messages list --limit 10 --json
     """
     import asyncio
 
@@ -86,16 +91,18 @@ async def _list(config: Path, states: Sequence[MessageState], limit: int) -> lis
 
 @app.command
 def show(id: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Tell one message's whole story: what came in, each turn and send, and what went out."""
-    import asyncio
+    """Tell one message's whole story: what came in, each turn and send, and what went out.
 
-    from midwatch.server.place import locate
+    Parameters
+    ----------
+    id
+        As `messages list` shows it.
 
-    async def read() -> "Story":
-        async with locate(config).read() as reader:
-            return await reader.story(id)
-
-    story = asyncio.run(read())
+    Examples
+    --------
+    midwatch messages show ID
+    """
+    story = read(config, lambda reader: reader.story(id.strip()))
     (print_json if json else _render)(story)
 
 
@@ -135,7 +142,18 @@ def _indented(text: str) -> str:
 def retry(
     *ids: str, config: ConfigFile = DEFAULT_CONFIG, every: Every = None, json: Json = False
 ) -> int:
-    """Reopen failed or held messages. A stored reply is sent again, with no new turn."""
+    """Reopen failed or held messages. A stored reply is sent again, with no new turn.
+
+    Parameters
+    ----------
+    ids
+        As `messages list` shows them.
+
+    Examples
+    --------
+    midwatch messages retry ID
+    midwatch messages retry --state failed
+    """
     return _change("retry", ids, every, config, json)
 
 
@@ -143,7 +161,17 @@ def retry(
 def cancel(
     *ids: str, config: ConfigFile = DEFAULT_CONFIG, every: Every = None, json: Json = False
 ) -> int:
-    """Stop open messages, or dismiss dead letters."""
+    """Stop open messages, or dismiss dead letters.
+
+    Parameters
+    ----------
+    ids
+        As `messages list` shows them.
+
+    Examples
+    --------
+    midwatch messages cancel ID
+    """
     return _change("cancel", ids, every, config, json)
 
 

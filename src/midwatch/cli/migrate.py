@@ -2,12 +2,17 @@
 
 import sys
 
-from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
+from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say, tell
 from midwatch.core.errors import ConfigError
 
 
 def migrate(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Move a stopped gateway's SQLite store to the PostgreSQL that its `database` now names."""
+    """Move a stopped gateway's SQLite store to the PostgreSQL that its `database` now names.
+
+    Examples
+    --------
+    midwatch migrate -c gateway.toml
+    """
     from msgspec.structs import replace
 
     from midwatch.server import backups
@@ -21,7 +26,7 @@ def migrate(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
 
     def progress(step: str) -> None:
         if sys.stderr.isatty():
-            print(f"{step}...", file=sys.stderr)
+            tell(f"{step}...")
 
     def back_up() -> None:
         backups.before_migration(replace(place, database=None), backups.settings_in(config))

@@ -1,9 +1,10 @@
 """The flags that commands share, and how they print."""
 
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +12,18 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from midwatch.core.errors import InvalidInput
 from midwatch.core.logs import harmless
 
-ConfigFile = Annotated[Path, Parameter(name=["--config", "-c"], help="The gateway's config file.")]
-Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSON value.")]
-WitnessFile = Annotated[Path, Parameter(name=["--config", "-c"], help="The witness's config file.")]
+CONFIG = Parameter(name=["--config", "-c"])
+NO_DEFAULT = Parameter(show_default=False)  # for one that is empty or false
+ConfigFile = Annotated[Path, CONFIG, Parameter(help="The gateway's config file.")]
+WitnessFile = Annotated[Path, CONFIG, Parameter(help="The witness's config file.")]
+MaybeConfig = Annotated[Path | None, CONFIG]
+Flag = Annotated[bool, NO_DEFAULT]
+Json = Annotated[Flag, Parameter(name="--json", help="Print one JSON value.")]
+Repeated = Annotated[tuple[str, ...], NO_DEFAULT]
+Blank = Annotated[str, NO_DEFAULT]
 DEFAULT_CONFIG = Path("gateway.toml")
 WITNESS_CONFIG = Path("witness.toml")
 EXIT_CODES = {"ok": 0, "failing": 1, "unknown": 3}
@@ -28,18 +36,52 @@ def even_unheard() -> Iterator[None]:
         yield
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
+
+
+def discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_json(value: object) -> None:
+    try:
+        data = msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a file's name that is not UTF-8 can only be written in escapes
+        data = json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
     with even_unheard():
         sys.stdout.flush()
-        sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+        sys.stdout.buffer.write(data + b"\n")
 
 
 def say(text: str = "") -> None:
     with even_unheard():
         print(harmless(text))
+
+
+def tell(text: str, end: str = "\n") -> None:
+    """On standard error. A terminal that has gone must not stop a rollback or a repair."""
+    with suppress(OSError):
+        print(harmless(text), end=end, file=sys.stderr, flush=True)
+
+
+def agrees(question: str) -> bool:
+    """On standard error, so that it is seen with --json too."""
+    tell(f"{question} [y/N] ", end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def one_line(text: str) -> str:
+    """Someone's message must not be able to pass for lines of a report."""
+    return " ".join(text.split())
+
+
+def seconds(flag: str, text: str, least: str = "1s") -> float:
+    from midwatch.core.config import duration
+
+    try:
+        return duration(least)(text)
+    except ValueError as error:
+        raise InvalidInput(f"{flag} {error}") from None
 
 
 def local_time(at: datetime) -> str:
@@ -51,7 +93,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.cells import cell_len, set_cell_size
     from rich.console import Console
 
-    lines = [[harmless(" ".join(cell.split())) for cell in row] for row in (headings, *rows)]
+    lines = [[harmless(one_line(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(cell_len(line[n]) for line in lines) for n in range(len(headings) - 1)]
     room = max(Console().width - sum(widths) - 2 * len(widths), 40)
     for *cells, last in lines:

@@ -18,7 +18,17 @@ _EXAMPLES = 3
 
 @app.command
 def test(file: Path = Path("policy.toml"), /, *, json: Json = False) -> int:
-    """Check a policy, and run its [[cases]]."""
+    """Check a policy, and run its [[cases]].
+
+    Parameters
+    ----------
+    file
+        The policy.
+
+    Examples
+    --------
+    midwatch policy test policy.toml
+    """
     from midwatch.gate import cases, policy
 
     report = cases.run(policy.load(file), Clock().now_ms())
@@ -49,6 +59,10 @@ def audit(traces: Path, /, *, policy: Path, json: Json = False) -> int:
         A file or folder of tau-bench or tau2-bench results, or of OpenAI or Anthropic messages.
     policy
         The rules.
+
+    Examples
+    --------
+    midwatch audit runs.json --policy policy.toml
     """
     from midwatch.gate import audit as audits
     from midwatch.gate import policy as policies

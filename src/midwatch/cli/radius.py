@@ -1,15 +1,11 @@
 """`drill radius`."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import Parameter
-
-from midwatch.cli.output import Json, print_json, print_table, say
+from midwatch.cli.output import Flag, Json, print_json, print_table, say, seconds, tell
 from midwatch.core.errors import InvalidInput
-from midwatch.core.logs import harmless
 
 if TYPE_CHECKING:
     from midwatch.drill.radius.live import Live
@@ -25,7 +21,7 @@ def radius(
     limit: str = "5m",
     ack_limit: str | None = None,
     record: Path = _RECORD,
-    yes: Annotated[bool, Parameter(negative=())] = False,
+    yes: Flag = False,
     json: Json = False,
 ) -> int:
     """Stop each role in turn, and measure how long it takes until a person is paged.
@@ -42,53 +38,44 @@ def radius(
         A JSON Lines file, to which the figures are added.
     yes
         Stop the live stack's roles without asking.
+
+    Examples
+    --------
+    midwatch drill radius
+    midwatch drill radius radius.toml --yes --limit 2m
     """
     import asyncio
 
     from midwatch.drill.radius import live, results, run
 
     limits = results.Limits(
-        page_s=_seconds("--limit", limit),
-        ack_s=None if ack_limit is None else _seconds("--ack-limit", ack_limit),
+        page_s=seconds("--limit", limit),
+        ack_s=None if ack_limit is None else seconds("--ack-limit", ack_limit),
     )
     stack = live.Live(file) if file else None
     if stack and not yes:
         _confirm(stack)
     with results.open_record(record) as records:
-        report = asyncio.run(run.run(stack, limits, _tell))
+        report = asyncio.run(run.run(stack, limits, tell))
         results.append(records, report)
     (print_json if json else _render)(report)
     return report.exit_code
 
 
-def _seconds(option: str, value: str) -> float:
-    from midwatch.core.config import duration
-
-    try:
-        return duration()(value)
-    except ValueError as error:
-        raise InvalidInput(f"{option} {error}") from None
-
-
 def _confirm(stack: "Live") -> None:
     for role in stack.stopped():
-        _tell(f"An earlier drill LEFT THE {role.upper()} STOPPED. {stack.remedy(role)}")
-    if not (sys.stdin and sys.stdin.isatty()):
+        tell(f"An earlier drill LEFT THE {role.upper()} STOPPED. {stack.remedy(role)}")
+    if not sys.stdin.isatty():
         raise InvalidInput(
             "this would stop parts of a live stack, and page real people. Nothing was touched. "
             "Run it in a terminal, or give --yes"
         )
-    _tell("This stops parts of a live stack, one after another, and pages real people:")
+    tell("This stops parts of a live stack, one after another, and pages real people:")
     for role in stack.roles:
-        _tell(f"  {role}: {stack.written(role, 'stop')}")
-    _tell('Type "stop" to go ahead.')
+        tell(f"  {role}: {stack.written(role, 'stop')}")
+    tell('Type "stop" to go ahead.')
     if sys.stdin.readline().strip() != "stop":
         raise InvalidInput("it was not confirmed. Nothing was touched")
-
-
-def _tell(text: str) -> None:
-    with suppress(OSError):  # a terminal that has gone must not keep a role from being restored
-        print(harmless(text), file=sys.stderr, flush=True)
 
 
 def _render(report: "Report") -> None:
@@ -108,5 +95,5 @@ def _render(report: "Report") -> None:
     say(f"{report.verdict.capitalize()}, on a {report.stack} stack, in {report.seconds:.0f} s.")
 
 
-def _figure(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds:.1f} s"
+def _figure(took_s: float | None) -> str:
+    return "-" if took_s is None else f"{took_s:.1f} s"

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from midwatch.cli.output import local_time, say
+from midwatch.cli.output import local_time, one_line, say
 from midwatch.core.clock import spoken
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ def render(report: "Report") -> None:
         target = f" ({check.target})" if check.target != check.name else ""
         say(f"\n{check.name}{target}: {check.verdict}{rests}{quiet}")
         if check.summary:
-            say(f"  {_line(check.summary)}")
+            say(f"  {one_line(check.summary)}")
         _render_remarks(report, check.name)
         for part, coverage in check.coverage.items():
-            say(f"  Coverage of {_line(part)}: {_line(coverage)}")
+            say(f"  Coverage of {one_line(part)}: {one_line(coverage)}")
     known = {check.name for check in report.checks}
     named = [finding.check for finding in report.findings]
     named += [remark.check for remark in report.unknown + report.advice]
@@ -49,18 +49,18 @@ def _render_remarks(report: "Report", name: str) -> None:
     for label, remarks in (("Could not tell", report.unknown), ("Advice", report.advice)):
         for remark in remarks:
             if remark.check == name:
-                say(f"  {label}: {_line(remark.detail)}")
+                say(f"  {label}: {one_line(remark.detail)}")
 
 
 def _render_finding(finding: "Found") -> None:
-    say(f"  {finding.code}: {_line(finding.subject)}")
-    say(f"    What:  {_line(finding.detail.removesuffix(f' ({finding.evidence})'))}")
+    say(f"  {finding.code}: {one_line(finding.subject)}")
+    say(f"    What:  {one_line(finding.detail.removesuffix(f' ({finding.evidence})'))}")
     if finding.since:
         say(f"    Since: {_when(finding.since)}")
     if finding.evidence:
-        say(f"    Seen:  {_line(finding.evidence)} [{finding.basis}]")
+        say(f"    Seen:  {one_line(finding.evidence)} [{finding.basis}]")
     if finding.action:
-        say(f"    Do:    {_line(finding.action)}")
+        say(f"    Do:    {one_line(finding.action)}")
 
 
 def render_status(status: "Status") -> None:
@@ -78,7 +78,7 @@ def render_status(status: "Status") -> None:
             f"Recipient {recipient.name} (level {recipient.level}) last acknowledged a page: {last}"
         )
         for route in recipient.routes:
-            say(f"  {route.route}" + (f": FAILING: {_line(route.error)}" if route.error else ""))
+            say(f"  {route.route}" + (f": FAILING: {one_line(route.error)}" if route.error else ""))
     if status.heartbeat_at or status.heartbeat_error:
         error = f"; now {status.heartbeat_error}" if status.heartbeat_error else ""
         say(f"Last heartbeat: {_when(status.heartbeat_at)}{error}")
@@ -90,8 +90,3 @@ def _when(at: datetime | None) -> str:
         return "never"
     ago = spoken((datetime.now(UTC) - at).total_seconds())
     return f"{local_time(at)} {at.astimezone():%Z} ({ago} ago)"
-
-
-def _line(text: str) -> str:
-    """Someone's message must not be able to pass for lines of the report."""
-    return " ".join(text.split())

@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from midwatch.cli.output import EXIT_CODES, WITNESS_CONFIG, Json, WitnessFile, print_json, say
+from midwatch.cli.output import (
+    EXIT_CODES,
+    WITNESS_CONFIG,
+    Json,
+    WitnessFile,
+    one_line,
+    print_json,
+    say,
+)
 from midwatch.core.clock import Clock, spoken
 from midwatch.core.errors import Unavailable
 
@@ -25,7 +33,12 @@ _HEADLINES = {
 
 
 def roles(*, config: WitnessFile = WITNESS_CONFIG, json: Json = False) -> int:
-    """Draw who produces, records, alerts and handles, what they share, and who would notice."""
+    """Draw who produces, records, alerts and handles, what they share, and who would notice.
+
+    Examples
+    --------
+    midwatch roles -c witness.toml
+    """
     import asyncio
 
     found = asyncio.run(_judged(config))
@@ -64,7 +77,7 @@ def _render(found: "Roles") -> None:
         if remarks:
             say(f"\n{heading}")
         for remark in remarks:
-            say(f"  {remark.code}: {remark.subject}: {_line(remark.detail)}")
+            say(f"  {remark.code}: {remark.subject}: {one_line(remark.detail)}")
             if action := getattr(remark, "action", ""):
                 say(f"    Do: {action}")
 
@@ -110,7 +123,7 @@ def _render_notice(name: str, notice: "Notice") -> None:
         f"{_some(level.recipients)} (level {level.level}) within {spoken(level.within_s)}"
         for level in notice.levels
     ]
-    quiet = f"; but now it is {_line(notice.quiet)}" if notice.quiet else ""
+    quiet = f"; but now it is {one_line(notice.quiet)}" if notice.quiet else ""
     say(f"  {name}: {', then '.join(levels) or 'NOBODY'}{quiet}")
     parts = {
         "deadline": notice.deadline_s,
@@ -128,10 +141,6 @@ def _render_notice(name: str, notice: "Notice") -> None:
 
 
 def _some(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(map(_line, names)))
+    distinct = list(dict.fromkeys(map(one_line, names)))
     more = f" and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
     return ", ".join(distinct[:_NAMED]) + more
-
-
-def _line(text: str) -> str:
-    return " ".join(text.split())

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 
 def gateway(*, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Run the gateway. SIGTERM or Ctrl-C drains it; a second one cuts the drain short."""
+    """Run the gateway. SIGTERM or Ctrl-C drains it; a second one cuts the drain short.
+
+    Examples
+    --------
+    midwatch gateway -c gateway.toml
+    """
     from midwatch.server import config as configs
     from midwatch.server import process
 
@@ -20,7 +25,13 @@ def gateway(*, config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model = None) -> None:
-    """Run the gateway and its witness, writing starter configs first if there are none."""
+    """Run the gateway and its witness, writing starter configs first if there are none.
+
+    Examples
+    --------
+    midwatch up
+    midwatch up --agent http://127.0.0.1:11434/v1 --model qwen3
+    """
     from midwatch.cli import witness_starter
     from midwatch.server import config as configs
     from midwatch.server import process

@@ -14,6 +14,7 @@ from midwatch.cli.output import (
     print_table,
     say,
 )
+from midwatch.cli.reading import read, view
 from midwatch.core import config as configs
 from midwatch.core import limits, schedules
 from midwatch.core.errors import NotFound
@@ -22,18 +23,25 @@ from midwatch.core.types import Message
 
 if TYPE_CHECKING:
     from midwatch.store.background.views import Listed
+    from midwatch.store.reader import Reader
 
 _RUNS_SHOWN = 20
+_ALL = 2**31
 
 app = App(name="schedules", help="See what runs when, and add, remove or run a schedule.")
 
 
 @app.command(name="list")
 def list_(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
-    """List schedules, with each one's next time and latest run. Exits 1 if one cannot run."""
-    import asyncio
+    """List schedules, with each one's next time and latest run. Exits 1 if one cannot run.
 
-    found = asyncio.run(_listed(config))
+    Examples
+    --------
+    midwatch schedules list
+    """
+    from midwatch.store.background import views
+
+    found = view(config, lambda db: views.schedules(db, "", _ALL))
     if json:
         print_json(found)
     else:
@@ -42,14 +50,6 @@ def list_(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
             ((s.name, s.source, str(s.timing or ""), _next(s), _latest(s)) for s in found),
         )
     return int(any(each.state in ("broken", "gone") for each in found))
-
-
-async def _listed(config: Path) -> "list[Listed]":
-    from midwatch.server.place import locate
-    from midwatch.store.background import views
-
-    async with locate(config).read() as reader:
-        return await reader.view(lambda db: views.schedules(db, "", 2**31))
 
 
 def _next(schedule: "Listed") -> str:
@@ -64,19 +64,26 @@ def _latest(schedule: "Listed") -> str:
 
 @app.command
 def show(name: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Show one schedule, with its latest runs and skips."""
-    import asyncio
+    """Show one schedule, with its latest runs and skips.
 
-    from midwatch.server.place import locate
+    Parameters
+    ----------
+    name
+        As `schedules list` shows it.
+
+    Examples
+    --------
+    midwatch schedules show digest
+    """
     from midwatch.store.background import views
 
-    async def read() -> list[Message]:
-        async with locate(config).read() as reader:
-            ids = await reader.view(lambda db: views.runs(db, limits.storable(name), _RUNS_SHOWN))
-            return [await reader.message(each) for each in ids]
+    async def with_runs(reader: "Reader") -> "tuple[list[Listed], list[Message]]":
+        listed = await reader.view(views.schedules, "", _ALL)
+        ids = await reader.view(views.runs, limits.storable(name), _RUNS_SHOWN)
+        return listed, [await reader.message(each) for each in ids]
 
-    schedule = next((each for each in asyncio.run(_listed(config)) if each.name == name), None)
-    runs = asyncio.run(read())
+    listed, runs = read(config, with_runs)
+    schedule = next((each for each in listed if each.name == name), None)
     if not (schedule or runs):
         raise NotFound(f"there is no schedule {name!r}. `midwatch schedules list` names them")
     if json:
@@ -115,6 +122,8 @@ def add(
 
     Parameters
     ----------
+    name
+        By which it is shown, run and removed.
     cron
         Such as "0 9 * * 1-5". Give one of --cron, --every and --at.
     every
@@ -137,6 +146,11 @@ def add(
         How late a run may still begin. By default 1h, or 24h with --at.
     timeout
         How long a run may take. By default, turns.timeout.
+
+    Examples
+    --------
+    midwatch schedules add tidy --every 2h --command ./tidy.sh
+    midwatch schedules add digest --cron '0 9 * * *' --prompt News --to terminal
     """
     import asyncio
 
@@ -166,7 +180,17 @@ def add(
 
 @app.command
 def remove(name: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Remove a schedule, or confirm that one was taken out of the config on purpose."""
+    """Remove a schedule, or confirm that one was taken out of the config on purpose.
+
+    Parameters
+    ----------
+    name
+        As `schedules list` shows it.
+
+    Examples
+    --------
+    midwatch schedules remove digest
+    """
     import asyncio
 
     from midwatch.server.background import control
@@ -177,7 +201,17 @@ def remove(name: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = Fa
 
 @app.command
 def run(name: str, /, *, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> None:
-    """Run a schedule now, besides its own times."""
+    """Run a schedule now, besides its own times.
+
+    Parameters
+    ----------
+    name
+        As `schedules list` shows it.
+
+    Examples
+    --------
+    midwatch schedules run digest
+    """
     import asyncio
 
     from midwatch.server.background import control

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 from cyclopts import App, Parameter
 
-from midwatch.cli.output import Json, even_unheard, local_time, print_json, say
+from midwatch.cli.output import Flag, Json, even_unheard, local_time, print_json, say, seconds
 from midwatch.cli.progress import progress_bar
 from midwatch.core.clock import spoken
 from midwatch.core.errors import InvalidInput
@@ -42,7 +42,12 @@ _TOTALS = {
 
 @app.command
 def adopt(folder: Folder, /, *, json: Json = False) -> None:
-    """Mark a folder as one whose idle entries may be swept. No other ever is."""
+    """Mark a folder as one whose idle entries may be swept. No other ever is.
+
+    Examples
+    --------
+    midwatch scratch adopt ~/agent/tmp
+    """
     from midwatch.upkeep.scratch import adoption
 
     found = adoption.adopt(_path(folder))
@@ -60,14 +65,19 @@ def sweep(
     /,
     *,
     idle: Annotated[str, Parameter(help="How long an entry must have been unchanged.")] = "24h",
-    apply: Annotated[bool, Parameter(negative=(), help="Carry out the plan.")] = False,
+    apply: Annotated[Flag, Parameter(help="Carry out the plan.")] = False,
     grace: Annotated[str | None, Parameter(help="Time in quarantine; 72h if not given.")] = None,
     json: Json = False,
 ) -> int:
-    """Show which idle entries would go to the quarantine, and which be purged from it."""
+    """Show which idle entries would go to the quarantine, and which be purged from it.
+
+    Examples
+    --------
+    midwatch scratch sweep ~/agent/tmp --idle 24h --apply
+    """
     from midwatch.upkeep.scratch.sweep import sweep
 
-    idle_s, grace_s = _seconds("--idle", idle), _seconds_if("--grace", grace)
+    idle_s, grace_s = seconds("--idle", idle), _seconds_if("--grace", grace)
     summary = Summary()
     with _held_back(json) as write, progress_bar() as bar:
         done = sweep(_path(folder), summary, idle_s, apply=apply, grace_s=grace_s, progress=bar)
@@ -85,7 +95,12 @@ def shield(
     grace: Annotated[str | None, Parameter(help="Time to hold a loss; 7d if not given.")] = None,
     json: Json = False,
 ) -> int:
-    """Keep cheap copies of a folder that another program prunes. One pass; run it every hour."""
+    """Keep cheap copies of a folder that another program prunes. One pass; run it every hour.
+
+    Examples
+    --------
+    midwatch scratch shield ~/.hermes/cache/scratch
+    """
     from midwatch.upkeep.scratch.shield import shield
 
     summary, grace_s = Summary(), _seconds_if("--grace", grace)
@@ -106,7 +121,12 @@ def restore(
     id: Annotated[int | None, Parameter(help="Which of that name; by default the newest.")] = None,
     json: Json = False,
 ) -> int:
-    """Bring an entry back, never over something else."""
+    """Bring an entry back, never over something else.
+
+    Examples
+    --------
+    midwatch scratch restore ~/agent/tmp report
+    """
     from midwatch.upkeep.scratch.restore import restore
 
     summary = Summary()
@@ -123,7 +143,12 @@ def keep(
     reason: Annotated[str | None, Parameter(help="Shown by each sweep.")] = None,
     json: Json = False,
 ) -> None:
-    """Leave a keep marker, so that the entry which holds it is not swept."""
+    """Leave a keep marker, so that the entry which holds it is not swept.
+
+    Examples
+    --------
+    midwatch scratch keep ~/agent/tmp/report --for 30d
+    """
     from midwatch.upkeep.scratch.keep import keep
 
     made = keep(_path(path), _seconds_if("--for", time), reason)
@@ -133,7 +158,12 @@ def keep(
 
 @app.command(name="list")
 def list_(folder: Folder, /, *, json: Json = False) -> None:
-    """Show what can be restored."""
+    """Show what can be restored.
+
+    Examples
+    --------
+    midwatch scratch list ~/agent/tmp
+    """
     from midwatch.upkeep.scratch.restore import known, listing
 
     heading = f"{'ID':>5}  {'SINCE':19}  {'BY':6}  {'SIZE':>9}  {'PURGED':14}  NAME"
@@ -142,7 +172,12 @@ def list_(folder: Folder, /, *, json: Json = False) -> None:
 
 @app.command
 def log(folder: Folder, /, *, json: Json = False) -> None:
-    """Show what went, when, why and how big it was."""
+    """Show what went, when, why and how big it was.
+
+    Examples
+    --------
+    midwatch scratch log ~/agent/tmp
+    """
     from midwatch.upkeep.scratch.restore import known
 
     heading = f"{'WHEN':19}  {'ID':>5}  {'ACTION':8}  {'SIZE':>9}  NAME"
@@ -155,17 +190,8 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
-def _seconds(flag: str, text: str) -> float:
-    from midwatch.core.config import duration
-
-    try:
-        return duration()(text)
-    except ValueError as error:
-        raise InvalidInput(f"{flag} {error}") from None
-
-
 def _seconds_if(flag: str, text: str | None) -> float | None:
-    return None if text is None else _seconds(flag, text)
+    return None if text is None else seconds(flag, text)
 
 
 @contextmanager

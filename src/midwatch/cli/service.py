@@ -4,9 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
-
-from midwatch.cli.output import DEFAULT_CONFIG, WITNESS_CONFIG, Json, print_json, say
+from midwatch.cli.output import CONFIG, DEFAULT_CONFIG, WITNESS_CONFIG, Flag, Json, print_json, say
 from midwatch.core.errors import ConfigError
 
 _SAID = {
@@ -20,9 +18,9 @@ _SAID = {
 
 def service(
     *,
-    config: Annotated[list[Path] | None, Parameter(name=["--config", "-c"], negative=())] = None,
+    config: Annotated[list[Path] | None, CONFIG] = None,
     format: Literal["systemd", "launchd"] | None = None,
-    system: Annotated[bool, Parameter(negative=())] = False,
+    system: Flag = False,
     name: str = "midwatch",
     to: Path | None = None,
     json: Json = False,
@@ -32,8 +30,8 @@ def service(
     Parameters
     ----------
     config
-        A gateway's or a witness's config; give it twice for both. Without it, whichever of
-        gateway.toml and witness.toml are here.
+        A gateway's or a witness's config; give it twice for both.
+        Without it, whichever of gateway.toml and witness.toml are here.
     format
         launchd on macOS, and systemd elsewhere.
     system
@@ -42,6 +40,11 @@ def service(
         The start of each unit's name, for a second set-up on one machine.
     to
         A folder to write to, in place of the one that the service manager reads.
+
+    Examples
+    --------
+    midwatch service
+    midwatch service -c witness.toml --system
     """
     from midwatch.server import units
 

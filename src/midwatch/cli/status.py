@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 
 def status(*, config: ConfigFile = DEFAULT_CONFIG, json: Json = False) -> int:
-    """Say whether work is moving, and what waits for a person."""
+    """Say whether work is moving, and what waits for a person.
+
+    Examples
+    --------
+    midwatch status
+    midwatch status -c gateway.toml --json
+    """
     import asyncio
 
     found = asyncio.run(_status(config))

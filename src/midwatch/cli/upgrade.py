@@ -3,16 +3,13 @@
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from midwatch.cli.backup import Folder, From, Place, render_restored, vault_of
-from midwatch.cli.output import Json, print_json, say
+from midwatch.cli.output import Flag, Json, Repeated, agrees, print_json, say, tell
 from midwatch.cli.progress import progress_bar
-from midwatch.core.logs import harmless
 
 if TYPE_CHECKING:
     from midwatch.upkeep.upgrade.compare.difference import Difference
@@ -40,8 +37,8 @@ def upgrade(
     program: Place = None,
     undo: str | None = None,
     witness: Path | None = None,
-    accept: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
-    resume: Annotated[bool, Parameter(negative=())] = False,
+    accept: Repeated = (),
+    resume: Flag = False,
     to: Place = None,
     json: Json = False,
 ) -> int:
@@ -69,6 +66,11 @@ def upgrade(
         Finish an upgrade that was interrupted.
     to
         The folder in which to keep its snapshots. By default they lie beside it.
+
+    Examples
+    --------
+    midwatch upgrade ~/.hermes --run 'hermes doctor --fix'
+    midwatch upgrade ~/.hermes --resume
     """
     from midwatch.upkeep.upgrade import forward
     from midwatch.upkeep.upgrade.record import Plan
@@ -99,6 +101,10 @@ def rollback(
     ----------
     undo
         A command that puts the old program back, in place of the one that the upgrade was given.
+
+    Examples
+    --------
+    midwatch rollback ~/.hermes
     """
     from midwatch.upkeep.upgrade import back
     from midwatch.upkeep.upgrade.record import Plan
@@ -132,7 +138,7 @@ def _interruptible() -> Iterator[None]:
 def _caller(json: bool) -> "Caller":
     from midwatch.upkeep.upgrade.job import Caller
 
-    has_person = not json and sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
+    has_person = not json and sys.stdin.isatty() and sys.stdout.isatty()
     return Caller(
         witness=_witness, tell=_tell, ask=_ask if has_person else None, progress=progress_bar
     )
@@ -145,16 +151,12 @@ def _witness(config: Path) -> "Witness":
 
 
 def _tell(what: str) -> None:
-    with suppress(OSError):  # a rollback goes on though its terminal has gone
-        print(f"midwatch: {harmless(what)}", file=sys.stderr, flush=True)
+    tell(f"midwatch: {what}")
 
 
 def _ask(losses: "list[Difference]") -> bool:
     _list("LOST", losses, len(losses))
-    try:
-        return input("Keep the upgrade all the same? [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
+    return agrees("Keep the upgrade all the same?")
 
 
 def _render(report: "Report") -> None:

@@ -7,25 +7,38 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from midwatch.cli import reports
-from midwatch.cli.output import EXIT_CODES, WITNESS_CONFIG, Json, WitnessFile, print_json, say
-from midwatch.core.errors import InvalidInput
+from midwatch.cli.output import (
+    EXIT_CODES,
+    WITNESS_CONFIG,
+    Blank,
+    Flag,
+    Json,
+    WitnessFile,
+    print_json,
+    say,
+    seconds,
+)
+from midwatch.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from midwatch.witness.actions import Action
 
-Flag = Annotated[bool, Parameter(negative=())]
 
-app = App(name="witness", help="Check all the time, from outside, and page a person.")
+app = App(name="witness")
 
 
 @app.default
 def run(*, config: WitnessFile = WITNESS_CONFIG, trial: Flag = False) -> None:
-    """Run the witness. It takes up changes to its config by itself.
+    """Check all the time, from outside, and page a person. It takes up changes to its config.
 
     Parameters
     ----------
     trial
         Run although there is no recipient to page.
+
+    Examples
+    --------
+    midwatch witness -c witness.toml
     """
     from midwatch.server.witness import service
 
@@ -34,7 +47,12 @@ def run(*, config: WitnessFile = WITNESS_CONFIG, trial: Flag = False) -> None:
 
 @app.command
 def status(*, config: WitnessFile = WITNESS_CONFIG, json: Json = False) -> int:
-    """Show each check, the incidents, and when each recipient last acknowledged a page."""
+    """Show each check, the incidents, and when each recipient last acknowledged a page.
+
+    Examples
+    --------
+    midwatch witness status
+    """
     import asyncio
 
     from midwatch.server.witness.control import read_status
@@ -56,10 +74,16 @@ def ack(
 
     Parameters
     ----------
+    ids
+        Incidents, as `witness status` shows them.
     all
         Every open incident.
     test
         The name of a recipient who has received a test page.
+
+    Examples
+    --------
+    midwatch witness ack --all
     """
     from midwatch.witness.actions import Ack
 
@@ -76,7 +100,7 @@ def silence(
     /,
     *,
     for_: Annotated[str, Parameter(name="--for")],
-    reason: str = "",
+    reason: Blank = "",
     config: WitnessFile = WITNESS_CONFIG,
     json: Json = False,
 ) -> None:
@@ -88,22 +112,33 @@ def silence(
         Its name, or '*' for all.
     for_
         Such as 2h; at most 30d. 0s ends a silence.
+    reason
+        Shown beside the check while it lasts.
+
+    Examples
+    --------
+    midwatch witness silence site --for 2h --reason 'moving house'
     """
-    from midwatch.core.config import duration
     from midwatch.witness.actions import Hush
 
-    try:
-        for_s = duration("0s")(for_)
-    except ValueError as error:
-        raise InvalidInput(f"--for {error}") from None
-    _act(config, Hush(check, for_s, reason), json)
+    _act(config, Hush(check, seconds("--for", for_, "0s"), reason), json)
 
 
 @app.command
 def test_page(
     recipient: str | None = None, /, *, config: WitnessFile = WITNESS_CONFIG, json: Json = False
 ) -> None:
-    """Send a test page on every route of one recipient, or of all."""
+    """Send a test page on every route of one recipient, or of all.
+
+    Parameters
+    ----------
+    recipient
+        Its name. By default, all.
+
+    Examples
+    --------
+    midwatch witness test-page on-call
+    """
     from midwatch.witness.actions import Test
 
     _act(config, Test(recipient), json)
@@ -112,7 +147,14 @@ def test_page(
 def _act(config: Path, action: "Action", json: bool) -> None:
     import asyncio
 
+    from midwatch.core.toml import read_toml
+    from midwatch.server import kinds
     from midwatch.server.witness.control import act
 
+    try:
+        keys = read_toml(config)
+    except ConfigError:  # `act` needs only its top, and says so itself if that is broken too
+        keys = {}
+    kinds.require("witness", config, keys)
     said = asyncio.run(act(config, action))
     print_json({"said": said}) if json else say("\n".join(said))
