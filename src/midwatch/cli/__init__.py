@@ -51,14 +51,20 @@ def main() -> NoReturn:
             os.set_inheritable(getattr(sys, name).fileno(), True)
         if reconfigure := getattr(getattr(sys, name), "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
-    if sys.argv[1:] in ([], ["--help"], ["-h"]):
-        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as out:
-            print(overview(), file=out)
-        sys.exit(0)
+    words = sys.argv[1:]
     try:
-        sys.exit(run(sys.argv[1:]))
+        sys.exit(_show_overview() if words in ([], ["--help"], ["-h"]) else run(words))
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+
+
+def _show_overview() -> int:
+    try:
+        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as out:
+            print(overview(), file=out)
+    except OSError as error:
+        return _fail((), str(error), 3)
+    return 0
 
 
 def run(words: Sequence[str]) -> int:

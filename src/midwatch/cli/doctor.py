@@ -9,7 +9,6 @@ from midwatch.cli.output import (
     EXIT_CODES,
     Flag,
     Json,
-    agrees,
     print_json,
     say,
     tell,
@@ -87,8 +86,10 @@ def _is_agreed(vault: "Vault", todo: "list[Finding]", yes: bool) -> bool:
     tell("\n".join(("\nThe plan, which touches no settings or credentials:", *plan)))
     if not yes and not sys.stdin.isatty():
         tell("Nothing was changed. Run this in a terminal, or give --yes.")
-    elif not (yes := yes or agrees("Go ahead?")):
-        tell("Nothing was changed.")
+    elif not yes:
+        tell("Go ahead? [y/N] ", end="")
+        if not (yes := sys.stdin.readline().strip().lower() in ("y", "yes")):
+            tell("Nothing was changed.")
     return yes
 
 

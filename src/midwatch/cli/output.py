@@ -65,9 +65,10 @@ def tell(text: str, end: str = "\n") -> None:
 
 
 def agrees(question: str) -> bool:
-    """On standard error, so that it is seen with --json too."""
-    tell(f"{question} [y/N] ", end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
 
 
 def one_line(text: str) -> str:
