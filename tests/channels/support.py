@@ -43,7 +43,7 @@ class Pusher:
 
 async def second_inbox(rig, name):
     """As another node on the same database has it."""
-    inbox = ChannelInbox(name, rig.parts.intake)
+    inbox = ChannelInbox(name, rig.parts.intake, rig.clock)
     await inbox.reload(SimpleNamespace(node="another", transact=rig.parts.store.transact))
     return inbox
 

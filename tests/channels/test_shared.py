@@ -118,10 +118,13 @@ def test_a_code_block_is_closed_at_a_cut_and_opened_after_it():
     assert all(part.startswith("```python\n    print") for part in (*middle, last))
 
 
-async def test_what_catching_up_finds_after_months_is_held(site, clock):  # noqa: F811
-    old = inbound(sent_at_ms=clock.now_ms() - 90 * 86_400_000)
-    await site.store.transact(cursors.accept_and_move, [old], "ch", {"at": "1"})
-    assert await site.lease() == [] and await site.states() == ["held"]
+@pytest.mark.parametrize("moves", [{}, {"at": "1"}])
+async def test_what_catching_up_finds_after_months_is_held(rig, board, clock, moves):
+    await rig.start('[channels.board]\nallow = ["*"]')
+    address, at_ms = Address("board", "board:hall", "board:hall"), clock.now_ms() - 90 * 86_400_000
+    old = Inbound(address=address, text="hi", sent_at_ms=at_ms)
+    await rig.parts.inboxes["board"].keep([old], moves)
+    await rig.until_states("held")
 
 
 async def test_one_run_s_trouble_is_not_reported_in_the_next(clock):

@@ -5,17 +5,22 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from midwatch.core import limits
+from midwatch.core.clock import Clock
 from midwatch.core.errors import Unavailable
 from midwatch.core.limits import storable
 from midwatch.core.types import Attachment
 from midwatch.core.work import OURS, Accepted, Inbound, RemoteFile
 from midwatch.gateway.intake import Intake
 from midwatch.store import cursors
+from midwatch.store.accept import PLAUSIBLE_AGE_S
 from midwatch.store.cursors import BEGAN
 from midwatch.store.store import Store
 from midwatch.store.tx import Tx
 
 _QUOTED_CHARS = 4_096
+# What catching up finds may really be so old that the store would take its date for a wrong clock,
+# and run it as new. A day is left for the store's own clock to differ.
+_OLDEST_MS = (PLAUSIBLE_AGE_S - 86_400) * 1000
 
 
 class ChannelInbox:
@@ -24,9 +29,10 @@ class ChannelInbox:
     began_ms: int
     cursors: dict[str, str]
 
-    def __init__(self, channel: str, intake: Intake) -> None:
+    def __init__(self, channel: str, intake: Intake, clock: Clock) -> None:
         self._channel = channel
         self._intake = intake
+        self._clock = clock
         self._shared: Store | None = None  # where other nodes move the cursors too
 
     async def reload(self, store: Store) -> None:
@@ -53,7 +59,8 @@ class ChannelInbox:
         self, batch: Sequence[Inbound], cursors: Mapping[str, str | None] = {}
     ) -> list[Accepted]:
         moves = (self._channel, cursors) if cursors else None
-        results = await self._intake.accept([_fitted(each) for each in batch], moves)
+        oldest_ms = self._clock.now_ms() - _OLDEST_MS
+        results = await self._intake.accept([_fitted(each, oldest_ms) for each in batch], moves)
         for result in results:
             if isinstance(result, Unavailable):
                 raise result
@@ -65,7 +72,7 @@ class ChannelInbox:
         return [result for result in results if isinstance(result, Accepted)]
 
 
-def _fitted(inbound: Inbound) -> Inbound:
+def _fitted(inbound: Inbound, oldest_ms: int) -> Inbound:
     """One that the store refused would come again for ever, and hold up all those behind it."""
     text, envelope = storable(inbound.text), inbound.envelope
     if (over := len(text) - limits.TEXT_CHARS) > 0:
@@ -83,6 +90,7 @@ def _fitted(inbound: Inbound) -> Inbound:
         text=text,
         files=tuple(files),
         sender=_line(inbound.sender),
+        sent_at_ms=inbound.sent_at_ms and max(inbound.sent_at_ms, oldest_ms),
         envelope=replace(envelope, quoted=quoted, sender_name=name),
     )
 

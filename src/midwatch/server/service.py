@@ -127,7 +127,7 @@ class Service:
         await self._previews.clear_leftovers(routes.channels)
         await store.transact(budgets.declare, config.meter.all_caps(config.models))
         for name, channel in routes.channels.items():
-            self.parts.inboxes[name] = inbox = ChannelInbox(name, intake)
+            self.parts.inboxes[name] = inbox = ChannelInbox(name, intake, self._clock)
             await inbox.reload(store)
             self._listening.append(Listening(name, channel, inbox, store, self._clock))
             sources.append(self._listening[-1].problems)

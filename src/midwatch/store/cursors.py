@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from midwatch.core.errors import Unavailable
 from midwatch.core.work import Accepted, Inbound
 from midwatch.store import accept
@@ -28,10 +26,7 @@ def move(tx: Tx, channel: str, moves: Moves) -> None:
 def accept_and_move(
     tx: Tx, batch: list[Inbound], channel: str, moves: Moves
 ) -> list[Accepted | Unavailable]:
-    # What catching up finds may really be so old that `accept` would doubt its date.
-    oldest = tx.after(3_600 - accept.PLAUSIBLE_AGE_S)
-    dated = [replace(i, sent_at_ms=max(i.sent_at_ms, oldest)) if i.sent_at_ms else i for i in batch]
-    results = accept.accept(tx, dated)
+    results = accept.accept(tx, batch)
     if all(isinstance(result, Accepted) for result in results):
         move(tx, channel, moves)
     return results

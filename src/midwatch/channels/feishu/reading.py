@@ -10,19 +10,15 @@ from midwatch.channels.feishu.chats import Chat
 from midwatch.channels.feishu.history import History
 from midwatch.channels.feishu.messages import ODD, Said
 from midwatch.channels.web import CallFailed
-from midwatch.core.clock import Clock
 from midwatch.core.errors import describe
 from midwatch.core.secrets import recordable
 from midwatch.core.work import Address, Envelope, Inbound, RemoteFile, Verdict
 
 _UNANSWERED_CHARS = 200
-# Without a cursor, the store takes a date over 30 days old for a wrong clock.
-_OLDEST_MS = 29 * 86_400_000
 
 
 class Reader:
-    def __init__(self, channel: str, history: History, clock: Clock, answers_all: bool) -> None:
-        self._clock = clock
+    def __init__(self, channel: str, history: History, answers_all: bool) -> None:
         self._channel = channel
         self._history = history
         self._answers_all = answers_all
@@ -54,7 +50,7 @@ class Reader:
             sender=said.sender,
             envelope=Envelope("", chat.direct, quoted, said.id),
             files=() if verdict else files,
-            sent_at_ms=max(said.at_ms, self._clock.now_ms() - _OLDEST_MS),
+            sent_at_ms=said.at_ms,
             verdict=verdict,
         )
 

@@ -48,7 +48,7 @@ class Receiver:
         self._api = api
         self._clock = clock
         self._history = History(api, clock, waits=3)
-        self._reader = reading.Reader(channel, self._history, clock, answers_all)
+        self._reader = reading.Reader(channel, self._history, answers_all)
         self._hearing = Hearing(channel, clock, quiet_s=3 * _POLL_S)
         self._wake = asyncio.Event()
         self._gap, self._pushed_since_ms = 0, clock.now_ms()
