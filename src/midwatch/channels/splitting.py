@@ -13,7 +13,7 @@ from midwatch.core.work import Part
 
 _FENCE = re.compile(r"^ {0,3}(`{3,20}|~{3,20})([^`\n]*)$", re.M)
 _JOINER = "\u200d"
-_LANGUAGE_CHARS = 30
+_LANGUAGE = re.compile(r"[\w+#.-]{1,30}", re.A)
 
 
 def units(text: str) -> int:
@@ -83,7 +83,8 @@ def _open_fence(piece: str) -> tuple[str, str]:
     marks = opening = ""
     for fence, rest in _FENCE.findall(piece):
         if not marks:
-            marks, opening = fence, f"{fence}{rest[:_LANGUAGE_CHARS]}\n"
+            language = _LANGUAGE.fullmatch(rest.strip())  # other words must not be said twice
+            marks, opening = fence, f"{fence}{language[0] if language else ''}\n"
         elif fence.startswith(marks) and not rest.strip():
             marks = opening = ""
     return marks, opening

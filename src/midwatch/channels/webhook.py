@@ -76,7 +76,7 @@ class _Event(msgspec.Struct):
 
     conversation: str | int
     text: str
-    sender: str = ""
+    sender: str | int = ""
     bot: bool = False
     attachments: tuple[Attachment, ...] = ()
 
@@ -136,7 +136,7 @@ class Webhook(Channel):
             text=event.text,
             key=key,
             origin="bot" if event.bot else "person",
-            sender=event.sender,
+            sender=str(event.sender),
             envelope=Envelope(reply_to=key),
             files=event.attachments,
         )

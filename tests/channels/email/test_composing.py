@@ -79,6 +79,7 @@ def test_a_conversation_names_one_address(name):
         ("address", f"Agent <{AGENT}>", "bare address"),
         ("auth_server", "mx; dkim=pass", "Authentication-Results"),
         ("allow", ["*@example.org"], "whole addresses"),
+        ("password", "Grüße-aus-Köln", "app password"),
         ("allow", [AGENT], "own address"),
     ],
 )

@@ -1,12 +1,15 @@
 """Mail as people, programs and forgers send it."""
 
+import re
 from base64 import b64encode
+from email import policy
+from email.message import EmailMessage
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midwatch.channels.email import threads
+from midwatch.channels.email import html, quoting, threads
 from midwatch.channels.email.head import Head
 from midwatch.channels.email.reading import Reader
 from tests.channels.email.mails import AGENT, ANN, BOB, TRUSTED, mail, passed, report
@@ -158,6 +161,8 @@ def test_answers_between_quoted_lines_keep_them():
 def test_a_command_is_bare_whatever_its_subject_and_signature():
     assert read(mail("/stop\n\n-- \nAnn", Subject="enough")).text == "/stop"
     assert read(mail("/approve_ab12\n\n-- \nAnn", Subject="yes")).text == "/approve_ab12"
+    assert read(mail("/stop\n\nSent from my iPhone", Subject="enough")).text == "/stop"
+    assert read(mail("/approve_ab12\n\nor rather not")).text != "/approve_ab12"
 
 
 def test_an_approver_need_not_be_allowed_to_chat():
@@ -224,3 +229,69 @@ _SCRAPS = [*'()<>@,;:\\"*=\0é ', "=?", "?=", "?b?", "utf-8", ANN, "1 Jan 999999
 @given(st.dictionaries(st.sampled_from(_NAMES), st.lists(st.sampled_from(_SCRAPS))), st.binary())
 def test_no_mail_makes_the_reader_raise(headers, body):
     assert read(mail(body, **{name: "".join(each) for name, each in headers.items()})).key
+
+
+few = settings(max_examples=25)
+_WORDS = {
+    "utf-8": "👩🏽‍🚀é",
+    "utf-16": "漢é",
+    "iso-8859-1": "Grüße",
+    "koi8-r": "Привет",
+    "gb2312": "你好",
+    "iso-2022-jp": "日本語",
+}
+
+
+def made_of(*pieces):
+    return st.lists(st.sampled_from(pieces), max_size=30).map("".join)
+
+
+@few
+@given(
+    st.sampled_from([*_WORDS]),
+    st.sampled_from(["base64", "quoted-printable", "8bit"]),
+    made_of("W", " ", "\n", "=", "=20", "--", ".", "From ", "W" * 40),
+)
+def test_text_is_read_as_it_was_written_in_any_charset_and_encoding(charset, encoding, shape):
+    text, written = f"W{shape}W".replace("W", _WORDS[charset]), EmailMessage(policy.SMTP)
+    written["Subject"] = subject = " ".join(text.split())[:200].strip()
+    data = text.encode(charset)
+    encoding = "base64" if charset == "utf-16" else encoding
+    if encoding == "base64":
+        written.set_content(data, "text", "plain", params={"charset": charset})
+    else:
+        written.set_content(text, charset=charset, cte=encoding)
+    found = read(mail(b"").removesuffix(b"\r\n") + written.as_bytes())
+    heading, _, body = found.text.partition("\n\n")
+    assert body == text and heading.replace(" ", "") == f"Subject:{subject.replace(' ', '')}"
+
+
+@few
+@given(made_of("\n", "\n> ", "\n-- \n", "\nFrom: a\nSent: b\n", "\nOn 1.10 a wrote:\n", "甲", "乙"))
+def test_parting_a_quotation_loses_no_word(text):
+    fresh, quoted = quoting.split(text)
+    assert sorted(re.findall("甲|乙", fresh + quoted)) == sorted(re.findall("甲|乙", text))
+    assert fresh.strip() or not text.strip()
+
+
+@few
+@given(
+    made_of(*"甲乙\n", "<p>", "</p>", "<pre>", "<blockquote>", "<a href=http://a>", "</a>", "&amp"),
+    st.sampled_from(["", "<a 甲", "<!-- 乙", "</"]),
+)
+def test_html_loses_no_word_even_if_it_is_cut_short(markup, end):
+    assert re.findall("甲|乙", html.text_of(markup + end)) == re.findall("甲|乙", markup + end)
+
+
+def test_html_of_unfinished_tags_does_not_hold_up_the_mailbox():
+    """Closing the standard parser on this would take hours."""
+    found = read(mail(b"<p>hello" + b"<a " * 100_000, Content_Type="text/html"))
+    assert found.text.startswith("hello<a <a")
+
+
+@few
+@given(made_of(*'()";\\ ', "dmarc=pass header.from=example.org"), st.sampled_from(["()", '""']))
+def test_nothing_that_our_server_only_repeats_verifies_a_sender(told, marks):
+    escaped = re.sub(r'([()"\\])', r"\\\1", told)
+    results = f"{TRUSTED}; spf=none x={marks[0]}{escaped}{marks[1]}"
+    assert read(mail(Authentication_Results=results)).verdict.state == "rejected"

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from midwatch import Reply
+from midwatch.channels import base
 from midwatch.channels.matrix import addresses, content
 from midwatch.channels.matrix.api import Homeserver, _failure
 from midwatch.channels.web import Response
@@ -46,7 +47,7 @@ def test_the_mark_comes_first_in_both_forms():
 @pytest.mark.parametrize("room", ["!a:x.org", "!a:[::1]:8448", "!v12-room_id"])
 @pytest.mark.parametrize("thread", ["", "$a/b+c", "$old:x.org"])
 def test_a_name_holds_its_room_and_thread(room, thread):
-    address = addresses.address("m", room, thread)
+    address = base.address("m", room, thread)
     assert (address.chat, addresses.parse(address.conversation)) == (f"m:{room}", (room, thread))
 
 

@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from midwatch import Attachment
-from midwatch.channels.matrix import addresses
+from midwatch.channels import base
 from midwatch.channels.matrix.api import Homeserver
 from midwatch.channels.matrix.read_back import MatrixReadBack
 from midwatch.channels.matrix.sender import Sender
@@ -13,7 +13,7 @@ from midwatch.store.accept import new_id
 from tests.channels.matrix.stubs import ROOM, Scripted, said
 from tests.support.server import FakeServer
 
-ADDRESS, SENT = addresses.address("m", ROOM), {"event_id": "$sent"}
+ADDRESS, SENT = base.address("m", ROOM), {"event_id": "$sent"}
 
 
 def send(part):

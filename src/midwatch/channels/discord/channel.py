@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from midwatch.channels.base import ChannelSettings, ReadBackSettings
+from midwatch.channels.base import NUMERIC_IDS, ChannelSettings, ReadBackSettings, check_senders
 from midwatch.channels.discord import files, ids, markdown
 from midwatch.channels.discord.api import Api
 from midwatch.channels.discord.doubts import Doubts
@@ -55,12 +55,7 @@ class DiscordSettings(ChannelSettings, frozen=True, kw_only=True):
     groups: Literal["mentioned", "all"] = "mentioned"
 
     def __post_init__(self) -> None:
-        for sender in self.allow:
-            if sender != "*" and not ids.is_id(sender):
-                raise ValueError(
-                    f"allow holds {sender!r}, but takes numeric user ids, since names can change "
-                    "hands. Write to the bot once: the gateway's log then shows your id."
-                )
+        check_senders(self.allow, ids.ID, NUMERIC_IDS)
 
     def build(self, name: str, clock: Clock) -> Channel:
         return Discord(name, self, clock)

@@ -3,15 +3,16 @@
 import re
 from typing import Any
 
+from midwatch.channels.base import address
 from midwatch.core.errors import InvalidInput
 from midwatch.core.work import Address
 
 _EPOCH_MS = 1_420_070_400_000
-_ID = "[1-9][0-9]{0,19}"
+ID = "[1-9][0-9]{0,19}"
 
 
 def is_id(value: object) -> bool:
-    return isinstance(value, str) and re.fullmatch(_ID, value) is not None
+    return isinstance(value, str) and re.fullmatch(ID, value) is not None
 
 
 def checked(value: object) -> str:
@@ -34,14 +35,8 @@ def before(at_ms: int) -> int:
     return max(((at_ms - _EPOCH_MS) << 22) - 1, 0)
 
 
-def address(name: str, chat: str, thread: str = "") -> Address:
-    return Address(
-        name, f"{name}:{chat}:{thread}" if thread else f"{name}:{chat}", f"{name}:{chat}"
-    )
-
-
 def parse(conversation: str) -> Address:
-    if not (found := re.fullmatch(f"([^:]+):({_ID})(?::({_ID}))?", conversation)):
+    if not (found := re.fullmatch(f"([^:]+):({ID})(?::({ID}))?", conversation)):
         name = conversation.partition(":")[0]
         raise InvalidInput(
             f"{conversation!r} is not a Discord conversation. Write {name}:CHANNEL_ID, or "

@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from midwatch.channels import base
 from midwatch.channels.discord import guilds, ids
 from midwatch.channels.discord.guilds import Json
 from midwatch.core.errors import describe
@@ -77,7 +78,7 @@ class Reader:
             verdict = Verdict("silent", "no text or file")
         quoted = (message.get("referenced_message") or {}).get("content") or ""
         return Inbound(
-            address=ids.address(self._name, place.chat, place.thread),
+            address=base.address(self._name, place.chat, place.thread),
             text=text[:_EXCERPT_CHARS] if verdict else text,
             key=key,
             origin="bot" if is_by_bot(message) else "person",

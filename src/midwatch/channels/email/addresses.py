@@ -3,7 +3,6 @@
 import re
 
 from midwatch.core.errors import InvalidInput
-from midwatch.core.work import Address
 
 # Narrower than the standard: nothing that needs quoting, or that could be read as an encoded word.
 _MAILBOX = re.compile(r"(?!.*=\?)[a-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[a-z0-9][a-z0-9.-]{0,126}")
@@ -17,11 +16,6 @@ def normal(text: str) -> str:
 
 def domain(mailbox: str) -> str:
     return mailbox.rpartition("@")[2]
-
-
-def address(channel: str, correspondent: str, thread: str = "") -> Address:
-    chat = f"{channel}:{correspondent}"
-    return Address(channel, f"{chat}:{thread}" if thread else chat, chat)
 
 
 def parse(conversation: str) -> tuple[str, str]:

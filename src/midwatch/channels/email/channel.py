@@ -4,6 +4,7 @@ import asyncio
 import re
 from typing import Annotated, ClassVar
 
+from midwatch.channels import base
 from midwatch.channels.base import ChannelSettings, ReadBackSettings
 from midwatch.channels.email import addresses, composing, servers, smtp, threads
 from midwatch.channels.email.readback import EmailReadBackSettings
@@ -38,7 +39,7 @@ class EmailSettings(ChannelSettings, frozen=True, kw_only=True):
     read_back: ClassVar[type[ReadBackSettings] | None] = EmailReadBackSettings
 
     address: Annotated[str, _address]
-    password: config.Token
+    password: servers.Password
     imap_url: Annotated[str, servers.url_of("imap")]
     smtp_url: Annotated[str, servers.url_of("smtp")]
     auth_server: Annotated[str, _auth_server]
@@ -46,7 +47,7 @@ class EmailSettings(ChannelSettings, frozen=True, kw_only=True):
     mailbox: config.Text = "INBOX"
 
     def __post_init__(self) -> None:
-        for sender in self.allow - {"*"}:
+        for sender in sorted(self.allow - {"*"}):
             if not addresses.normal(sender) or sender.startswith("*@"):
                 raise ValueError(
                     f'allow holds {sender!r}, but takes whole addresses, such as "ann@example.org"'
@@ -65,8 +66,7 @@ class Email(Channel):
     """SMTP has no idempotency key and nothing to read back, so `unknown` stays so."""
 
     def __init__(self, name: str, settings: EmailSettings, clock: Clock) -> None:
-        self.allow = frozenset(sender.lower() for sender in settings.allow)
-        self.on_unknown = settings.on_unknown
+        self.allow, self.on_unknown = settings.allow, settings.on_unknown
         self._name = name
         self._own = settings.address
         self._clock = clock
@@ -83,7 +83,7 @@ class Email(Channel):
         return self._receiver.problems()
 
     def address(self, conversation: str) -> Address:
-        return addresses.address(self._name, *addresses.parse(conversation))
+        return base.address(self._name, *addresses.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
         return composing.split(reply)

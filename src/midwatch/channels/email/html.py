@@ -1,6 +1,7 @@
 """The text of an HTML mail, with its links, and its quotations marked as plain mail marks them."""
 
 import re
+from html import unescape
 from html.parser import HTMLParser
 
 _UNSHOWN = ("script", "style", "title")
@@ -13,7 +14,8 @@ def text_of(html: str) -> str:
     reader = _Reader()
     # Word's <![if ...]> makes some versions of the parser raise.
     reader.feed(re.sub(r"<!\[[^<>]*>?", "", html))
-    reader.close()
+    # Not `close`: in many Pythons it takes quadratic time over what follows an unfinished tag.
+    reader.handle_data(unescape(reader.rawdata))
     reader.end_line()
     return re.sub(r"\n{3,}", "\n\n", "\n".join(reader.lines)).strip()
 
@@ -22,32 +24,33 @@ class _Reader(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []
-        self._line = ""
-        self._link = ""
+        self._line: list[str] = []
+        self._link, self._link_at = "", 0
         self._open = dict.fromkeys((*_UNSHOWN, "pre", "blockquote"), 0)
 
     def end_line(self, even_if_empty: bool = False) -> None:
-        line = self._line.rstrip() if self._open["pre"] else " ".join(self._line.split())
+        line = "".join(self._line)
+        line = line.rstrip() if self._open["pre"] else " ".join(line.split())
         if line or even_if_empty:
             marks = "> " * min(self._open["blockquote"], _DEEPEST_QUOTE)
             self.lines.append((marks + line).rstrip())
-        self._line = ""
+        self._line, self._link_at = [], 0
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._cross(tag, 1)
         if tag == "br":
             self.end_line(even_if_empty=True)
         elif tag == "a":
-            self._link = dict(attrs).get("href") or ""
+            self._link, self._link_at = dict(attrs).get("href") or "", len(self._line)
         elif tag == "img" and (description := dict(attrs).get("alt")):
-            self._line += f"[{description}]"
+            self._line.append(f"[{description}]")
         else:
-            self._line += {"li": "- ", "td": " ", "th": " "}.get(tag, "")
+            self._line.append({"li": "- ", "td": " ", "th": " "}.get(tag, ""))
 
     def handle_endtag(self, tag: str) -> None:
         if tag == "a":
-            if self._link.startswith("http") and self._link.rstrip("/") not in self._line:
-                self._line += f" ({self._link})"
+            if self._link.startswith("http") and not self._shows_link():
+                self._line.append(f" ({self._link})")
             self._link = ""
         self._cross(tag, -1)
 
@@ -56,9 +59,12 @@ class _Reader(HTMLParser):
             return
         *whole, rest = data.split("\n") if self._open["pre"] else [data]
         for line in whole:
-            self._line += line
+            self._line.append(line)
             self.end_line(even_if_empty=True)
-        self._line += rest
+        self._line.append(rest)
+
+    def _shows_link(self) -> bool:
+        return self._link.rstrip("/") in "".join(self._line[self._link_at :])
 
     def _cross(self, tag: str, inwards: int) -> None:
         if tag in _LINES or tag in _PARAGRAPHS:

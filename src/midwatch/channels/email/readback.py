@@ -16,7 +16,7 @@ from midwatch.core.work import Seen
 class EmailReadBackSettings(ReadBackSettings, frozen=True, kw_only=True):
     imap_url: Annotated[str, servers.url_of("imap")]
     user: config.Text
-    password: config.Token
+    password: servers.Password
 
     def url(self) -> str:
         return self.imap_url

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from midwatch.channels import base
 from midwatch.channels.email import (
     addresses,
     authentication,
@@ -27,7 +28,8 @@ _EXCERPT_BYTES = 4_096
 _SUBJECT_CHARS = 250
 _FORWARD = re.compile(r"(fwd?|wg|tr|rv|转发|転送) ?[:\uff1a]", re.I)
 _PREFIXED = re.compile(r"\w{1,4} ?[:\uff1a]")  # "Re:", in whatever language
-_COMMAND = re.compile(r"(/[a-z]+(?:[ _]\S+)?)\s*(?:\n-- ?\n.*)?", re.S | re.I)
+_SIGNATURE = r"\n-- ?\n.*|\n(?:Sent from|Get Outlook for) [^\n]{1,80}"
+_COMMAND = re.compile(rf"(/[a-z]+(?:[ _]\S+)?)\s*(?:{_SIGNATURE})?", re.S | re.I)
 
 
 class Reader(Struct, frozen=True):
@@ -81,7 +83,7 @@ class Reader(Struct, frozen=True):
     def unanswered(self, head: Head, verdict: Verdict) -> Inbound:
         """Its From line may be forged, so it gets neither that sender's name nor conversation."""
         return Inbound(
-            address=addresses.address(self.channel, "unanswered"),
+            address=base.address(self.channel, "unanswered"),
             text=_excerpt(head),
             key=head.key,
             origin="bot" if head.automatic else "person",
@@ -103,7 +105,7 @@ class Reader(Struct, frozen=True):
         parent = threads.Parent(subject, references, head.arrived_ms)
         thread = threads.thread_of(head.references, head.key)
         return Inbound(
-            address=addresses.address(self.channel, head.sender, thread),
+            address=base.address(self.channel, head.sender, thread),
             text=text,
             key=head.key,
             sender=head.sender,
@@ -113,7 +115,7 @@ class Reader(Struct, frozen=True):
         )
 
     def unfetched(self, key: str, reason: str) -> Inbound:
-        address = addresses.address(self.channel, "unanswered")
+        address = base.address(self.channel, "unanswered")
         verdict = Verdict("rejected", recordable(reason))
         return Inbound(address=address, text="", key=key, verdict=verdict)
 

@@ -1,11 +1,13 @@
 """Where a mail server is, and how the connection to it is protected."""
 
 import ipaddress
+import re
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from midwatch.core import config
+from midwatch.core.secrets import Secret
 
 Security = Literal["tls", "starttls", "plain"]
 _SCHEMES: dict[str, tuple[Security, int]] = {
@@ -30,6 +32,16 @@ def account(url: str, user: str, password: str) -> Account:
     parts = urlsplit(url)
     security, port = _SCHEMES[parts.scheme]
     return Account(parts.hostname or "", parts.port or port, security, user, password)
+
+
+def _password(value: object) -> Secret:
+    """Unlike a token it may hold spaces, as the app passwords that providers show do."""
+    if not re.fullmatch("[ -~]+", found := Secret(config.text(value))):
+        raise ValueError("must be in ASCII, on one line. Use an app password if yours is not.")
+    return found
+
+
+Password = Annotated[Secret, _password]
 
 
 def url_of(protocol: Literal["imap", "smtp"]) -> Callable[[object], str]:

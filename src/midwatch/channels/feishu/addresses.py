@@ -7,16 +7,10 @@ can be sent into one.
 import re
 
 from midwatch.core.errors import InvalidInput
-from midwatch.core.work import Address
 
 CHAT = r"oc_[\w-]{1,80}"
 MESSAGE = r"om_[\w-]{1,80}"
 _NAME = re.compile(rf"[^:]+:({CHAT})(?::({MESSAGE}))?", re.A)
-
-
-def address(channel: str, chat_id: str, root: str = "") -> Address:
-    chat = f"{channel}:{chat_id}"
-    return Address(channel, f"{chat}:{root}" if root else chat, chat)
 
 
 def parse(conversation: str) -> tuple[str, str]:

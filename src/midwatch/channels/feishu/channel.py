@@ -1,11 +1,16 @@
 """The Feishu channel: its settings, and its parts put together."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from midwatch.channels.base import ChannelSettings, ReadBackSettings
+from midwatch.channels import base
+from midwatch.channels.base import (
+    HOW_TO_FIND_AN_ID,
+    ChannelSettings,
+    ReadBackSettings,
+    check_senders,
+)
 from midwatch.channels.feishu import addresses, parts
 from midwatch.channels.feishu.api import MESSAGES, Api
 from midwatch.channels.feishu.connection import Connection
@@ -45,12 +50,8 @@ class FeishuSettings(ChannelSettings, frozen=True, kw_only=True):
                 "encrypt_key and verification_token are only for a webhook. "
                 'Add events = "webhook", or remove them.'
             )
-        for sender in self.allow:
-            if not re.fullmatch(r"\*|(ou|cli)_\w+", sender):
-                raise ValueError(
-                    f"allow holds {sender!r}, but takes open ids, which begin with ou_. "
-                    "Write to the bot once: the gateway's log then shows your id."
-                )
+        wanted = f"open ids, which begin with ou_. {HOW_TO_FIND_AN_ID}"
+        check_senders(self.allow, r"(ou|cli)_\w+", wanted)
 
     def needs_hooks(self) -> bool:
         return self.events == "webhook"
@@ -111,7 +112,7 @@ class Feishu(Channel):
         return broken or self._receiver.problems()
 
     def address(self, conversation: str) -> Address:
-        return addresses.address(self._name, *addresses.parse(conversation))
+        return base.address(self._name, *addresses.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
         return parts.split(reply)

@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from hashlib import sha256
 
-from midwatch.channels.feishu import addresses, content
+from midwatch.channels import base
+from midwatch.channels.feishu import content
 from midwatch.channels.feishu.api import Bot, is_lasting
 from midwatch.channels.feishu.chats import Chat
 from midwatch.channels.feishu.history import History
@@ -43,7 +44,7 @@ class Reader:
             chat.note_thread(said.thread, not verdict)
         quoted = _text(parent) if parent and not verdict else ""
         return Inbound(
-            address=addresses.address(self._channel, said.chat, said.root),
+            address=base.address(self._channel, said.chat, said.root),
             text=text[:_UNANSWERED_CHARS] if verdict else text,
             key=said.id,  # never the event's id, which can differ when it comes again
             origin="person" if said.by_person else "bot",

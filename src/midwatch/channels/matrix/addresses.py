@@ -6,15 +6,9 @@ Both ids may hold colons, but no server's name begins with a dollar sign.
 import re
 
 from midwatch.core.errors import InvalidInput
-from midwatch.core.work import Address
 
 ROOM_ID = re.compile(r"![!-~]{1,254}")
 EVENT_ID = re.compile(r"\$[!-~]{1,254}")
-
-
-def address(channel: str, room: str, thread: str = "") -> Address:
-    chat = f"{channel}:{room}"
-    return Address(channel, f"{chat}:{thread}" if thread else chat, chat)
 
 
 def parse(conversation: str) -> tuple[str, str]:

@@ -1,9 +1,9 @@
 """The Matrix channel: its settings, and its parts put together."""
 
-import re
 from typing import Literal
 
-from midwatch.channels.base import ChannelSettings, Senders
+from midwatch.channels import base
+from midwatch.channels.base import ChannelSettings, Senders, check_senders
 from midwatch.channels.hearing import Hearing
 from midwatch.channels.matrix import addresses, content
 from midwatch.channels.matrix.api import Homeserver
@@ -27,12 +27,8 @@ class MatrixSettings(ChannelSettings, frozen=True, kw_only=True):
     bots: Senders = frozenset()
 
     def __post_init__(self) -> None:
-        for key, users in (("allow", self.allow - {"*"}), ("bots", self.bots)):
-            for user in users:
-                if not re.fullmatch(r"@[^:\s]+:\S+", user):
-                    raise ValueError(
-                        f'{key} holds {user!r}, but takes whole user ids, as "@ada:example.org"'
-                    )
+        for key, users in (("allow", self.allow), ("bots", self.bots)):
+            check_senders(users, r"@[^:\s]+:\S+", 'whole user ids, as "@ada:example.org"', key)
 
     def build(self, name: str, clock: Clock) -> Channel:
         return Matrix(name, self, clock)
@@ -64,7 +60,7 @@ class Matrix(Channel):
         return self._hearing.problems()
 
     def address(self, conversation: str) -> Address:
-        return addresses.address(self._policy.channel, *addresses.parse(conversation))
+        return base.address(self._policy.channel, *addresses.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
         return content.split(reply)

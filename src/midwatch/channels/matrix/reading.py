@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from midwatch.channels import base
 from midwatch.channels.matrix import addresses, events
 from midwatch.channels.matrix.api import Homeserver, Json, dig, is_final, objects, room_path, string
 from midwatch.channels.matrix.content import NO_ENCRYPTION
@@ -37,7 +38,7 @@ class Policy:
     def record(self, room: str, key: str, reason: str, sender: str = "") -> Inbound:
         """Of something that the operator should know, and that is no message."""
         return Inbound(
-            address=addresses.address(self.channel, room),
+            address=base.address(self.channel, room),
             text="",
             key=f"{room} {sha256(key.encode(errors='replace')).hexdigest()[:16]}",
             origin="bot",
@@ -75,7 +76,7 @@ class Reader:
             return [message]
         # As a post, it is stored with the message, sent as surely as a reply, and by its key once.
         notice = Inbound(
-            address=addresses.address(self._policy.channel, room),
+            address=base.address(self._policy.channel, room),
             text=NO_ENCRYPTION,
             key=f"{room} encrypted",
             origin="post",
@@ -99,7 +100,7 @@ class Reader:
                 verdict = Verdict("silent", "not addressed to the bot")
         name, reply_to = room.members.get(sender, ""), "" if direct else key
         return Inbound(
-            address=addresses.address(self._policy.channel, room_id, thread),
+            address=base.address(self._policy.channel, room_id, thread),
             text=text[:_EXCERPT_CHARS] if verdict else self._without_our_name(text, room),
             key=key,
             origin="bot" if events.is_by_bot(event) or sender in self._policy.bots else "person",

@@ -1,10 +1,10 @@
 """The Slack channel: its settings, and its parts put together."""
 
-import re
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from midwatch.channels.base import ChannelSettings, ReadBackSettings
+from midwatch.channels import base
+from midwatch.channels.base import ChannelSettings, ReadBackSettings, check_senders
 from midwatch.channels.slack import files, names, rich_text
 from midwatch.channels.slack.api import SLACK, Api
 from midwatch.channels.slack.events_api import Hook
@@ -38,12 +38,8 @@ class SlackSettings(ChannelSettings, frozen=True, kw_only=True):
             )
         if self.app_token and not self.app_token.startswith("xapp-"):
             raise ValueError('app_token must be an App-Level Token, which begins "xapp-"')
-        for sender in self.allow:
-            if not re.fullmatch(r"\*|[UWB][A-Z0-9]+", sender):
-                raise ValueError(
-                    f'allow holds {sender!r}, but takes ids such as "U0123ABCD". '
-                    "In Slack, open the profile and choose Copy member ID."
-                )
+        wanted = 'ids such as "U0123ABCD". In Slack, open the profile and choose Copy member ID.'
+        check_senders(self.allow, "[UWB][A-Z0-9]+", wanted)
 
     def needs_hooks(self) -> bool:
         return self.signing_secret is not None
@@ -89,7 +85,7 @@ class Slack(Channel):
         return self._receiver.problems()
 
     def address(self, conversation: str) -> Address:
-        return names.address(self._name, *names.parse(conversation))
+        return base.address(self._name, *names.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
         return as_markdown(split_markdown(reply, rich_text.TEXT_UNITS, rich_text.size))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
+from midwatch.channels import base
 from midwatch.channels.slack import names
 from midwatch.channels.slack.api import Json, Me
 from midwatch.core.errors import describe
@@ -87,7 +88,7 @@ class Reader(NamedTuple):
         profile = message.get("user_profile") or message.get("bot_profile") or {}
         name = profile.get("real_name") or profile.get("name") or message.get("username") or ""
         return Inbound(
-            address=names.address(self.channel, chat, thread),
+            address=base.address(self.channel, chat, thread),
             text=text[:_UNANSWERED_CHARS] if verdict else text,
             key=names.message_id(chat, ts),
             origin="bot" if is_by_bot(message) else "person",

@@ -6,16 +6,10 @@ A `ts` is both a message's id and its time. As a float it would lose its last di
 import re
 
 from midwatch.core.errors import InvalidInput
-from midwatch.core.work import Address
 
 CHAT = re.compile(r"[CDG][A-Z0-9]{1,30}")
 _TS = re.compile(r"[0-9]{1,11}\.[0-9]{6}")
 _NAME = re.compile(rf"[^:]+:({CHAT.pattern})(?::({_TS.pattern}))?")
-
-
-def address(channel: str, chat: str, thread: str | None = None) -> Address:
-    whole = f"{channel}:{chat}"
-    return Address(channel, f"{whole}:{thread}" if thread else whole, whole)
 
 
 def parse(conversation: str) -> tuple[str, str | None]:

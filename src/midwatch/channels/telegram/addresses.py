@@ -2,15 +2,10 @@
 
 import re
 
+from midwatch.channels.base import address as address  # the relay names chats by it too
 from midwatch.core.errors import InvalidInput
-from midwatch.core.work import Address
 
 _NAME = re.compile(r"([^:]+):(-?[1-9][0-9]{0,18})(?::([1-9][0-9]{0,18}))?")
-
-
-def address(channel: str, chat_id: int, topic: int | None = None) -> Address:
-    chat = f"{channel}:{chat_id}"
-    return Address(channel, f"{chat}:{topic}" if topic else chat, chat)
 
 
 def parse(conversation: str) -> tuple[int, int | None]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from midwatch.channels.base import ChannelSettings
+from midwatch.channels.base import NUMERIC_IDS, ChannelSettings, check_senders
 from midwatch.channels.telegram import addresses, parts
 from midwatch.channels.telegram.api import BotApi
 from midwatch.channels.telegram.receiver import Read, Receiver
@@ -49,12 +49,7 @@ class TelegramSettings(ChannelSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if ":" not in self.token and self.api_url == _TELEGRAM:
             raise ValueError(f"token must be {_TOKEN_SHAPE}")
-        for sender in self.allow:
-            if not re.fullmatch(r"\*|-?[0-9]+", sender):
-                raise ValueError(
-                    f"allow holds {sender!r}, but takes numeric user ids, since names can change "
-                    "hands. Write to the bot once: the gateway's log then shows your id."
-                )
+        check_senders(self.allow, "-?[0-9]+", NUMERIC_IDS)
 
     def needs_hooks(self) -> bool:
         return self.webhook_url is not None
