@@ -250,8 +250,8 @@ def test_any_feishu_content_is_read_or_known_as_malformed(kind, fields):
 @few
 @given(
     changed(
-        **{"msgtype": "m.file", "body": "hi", "filename": "a", "url": "u", "formatted_body": ""},
-        **{"info": {}, "m.mentions": {}, "m.relates_to": {}},
+        **dict.fromkeys(("body", "filename", "url", "formatted_body"), "a"),
+        **{"msgtype": "m.file", "info": {}, "m.mentions": {}, "m.relates_to": {}},
     )
 )
 def test_any_matrix_content_is_read(fields):

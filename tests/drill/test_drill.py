@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import msgspec
 import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from midwatch.core.errors import MidwatchError
 from midwatch.drill import baseline, junit, page, runner, target
@@ -141,9 +143,69 @@ def test_a_mistake_in_a_target_is_named(tmp_path, toml, said):
         target.load(str(tmp_path / "t.toml"))
 
 
-@pytest.mark.parametrize("name", ["midwatch", "hermes", "openclaw"])
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("bot", r"Did you mean bot\.toml\?"),
+        ("saved.toml", r"Did you mean saved\.toml\.txt\?"),
+        ("bot.py", "is a program"),
+        ("~nobody-at-all/bot.toml", "cannot be read"),
+        ("x" * 300, "cannot be read"),
+    ],
+)
+def test_a_wrong_name_for_a_target_is_explained(tmp_path, monkeypatch, name, said):
+    monkeypatch.chdir(tmp_path)
+    for each in ("bot.toml", "saved.toml.txt", "bot.py"):
+        Path(each).touch()
+    with pytest.raises(MidwatchError, match=said):
+        target.load(name)
+
+
+async def test_a_mistyped_scenario_is_named_with_its_place_and_the_likely_one(tmp_path):
+    assert runner.chosen(["Baseline, FREEZE"]) == ["baseline", "freeze"]
+    with pytest.raises(MidwatchError, match="Did you mean 'send-5xx'"):
+        runner.chosen(["send5xx"])
+    with pytest.raises(MidwatchError, match=r"bot\.toml: skip: .*Did you mean 'freeze'"):
+        await drill(bot_file(tmp_path, more='skip.Freeze = "slow"'))
+
+
+def test_braces_that_were_left_are_pointed_out_and_a_program_s_own_are_not():
+    start, env = ("bot", "{chat}", "print({x}, {1: 2})"), {"API": "{TELEGRAM-URL}/bot"}
+    found = target.Target(start=start, env=env, job=("add", "{chat}", "{txt}"))
+    assert list(target.slips(found)) == [
+        "In `start`, {chat} was left as it is written. It has no value there.",
+        "In `env`, {TELEGRAM-URL} was left as it is written. Did you mean {telegram_url}?",
+        "In `job`, {txt} was left as it is written. Did you mean {text}?",
+        "Its file never gives it {telegram_url}, so it cannot find the fake Telegram.",
+    ]
+
+
+async def test_a_target_that_is_wired_wrongly_is_told_what_the_fakes_refused(tmp_path):
+    code = (
+        "import sys, urllib.request as web\nfor url in sys.argv[1:]:\n"
+        " try: web.urlopen(url, b'')\n except OSError: pass\nexit(1)"
+    )
+    urls = ("{telegram_url}/bot{TELEGRAM_TOKEN}/getUpdates", "{model_url}/responses")
+    scored = (await drill(bot_file(tmp_path, start=(*python(code), *urls)), "baseline"))["baseline"]
+    assert scored.verdict == "unknown" and scored.notes[-3:] == [
+        "The fake Telegram refused a call whose token is not {telegram_token}.",
+        "The fake model refused POST /v1/responses: it has only /chat/completions and /messages.",
+        "In `start`, {TELEGRAM_TOKEN} was left as it is written. Did you mean {telegram_token}?",
+    ]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.sampled_from(["{home}", "{", "}", "{x}", " ", "\\1", '"a": ', " ${home}"])))
+def test_only_placeholders_are_filled_and_only_once(pieces):
+    home = "C:\\1\\{port}"
+    wanted = "".join(home if piece == "{home}" else piece for piece in pieces)
+    assert target.fill("".join(pieces), {"home": home, "port": 1}) == wanted
+
+
+@pytest.mark.parametrize("name", [file.stem for file in sorted(target.BUILT_IN.iterdir())])
 def test_the_built_in_targets_are_files_like_any_other(name):
-    assert runner.chosen(list(target.load(name).target.skip))
+    found = target.load(name).target
+    assert runner.chosen(list(found.skip)) and not list(target.slips(found))
 
 
 def card(**found):

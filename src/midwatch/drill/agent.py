@@ -54,7 +54,10 @@ class Agent:
         try:
             root = self.pool.spawn(self.words(self._target.start))
         except OSError as error:
-            self.trouble = f"{self._target.start[0]} cannot be run: {error.strerror}"
+            program = self._target.start[0]
+            hint = " (it is run with no shell: write the whole path, and put variables in `env`)"
+            needs_shell = any(mark in program for mark in "=~$")
+            self.trouble = f"{program} cannot be run: {error.strerror}{hint * needs_shell}"
             return False
         within_s = self._target.start_within_s
         await self._history.until(

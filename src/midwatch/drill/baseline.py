@@ -15,12 +15,11 @@ _LARGEST_BYTES = 64 * 1024 * 1024
 def read(path: Path) -> Scorecard:
     try:
         text = decode_text(read_bounded(path, _LARGEST_BYTES), path)
-        earlier = msgspec.json.decode(text, type=Scorecard)
+        return msgspec.json.decode(text, type=Scorecard)
     except OSError as error:
         raise InvalidInput(f"the baseline {path} cannot be read: {error.strerror}") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidInput(f"{path} is not what `midwatch drill --json` prints: {error}") from None
-    return earlier
 
 
 def pairs(earlier: Scorecard, target: str) -> dict[str, Scored]:

@@ -33,13 +33,16 @@ class Model(Fake):
             )
         dialect = Anthropic() if path.endswith("/messages") else OpenAI()
         if request.method != "POST" or not path.endswith(("/messages", "/chat/completions")):
+            if request.method == "POST":
+                self.refused = f"POST {path}: it has only /chat/completions and /messages"
             status = 503 if self.mood == "down" else 404
             return web.json_response(dialect.error("no such route"), status=status)
         try:
             body = json.loads(await request.read())
             turns = [(turn["role"], json.dumps(turn)) for turn in body["messages"]]
         except (KeyError, TypeError, ValueError) as error:
-            self._history.note("model", f"refused a call: {error!r}", bad=True)
+            self.refused = f"a call: {error!r}"
+            self._history.note("model", f"refused {self.refused}", bad=True)
             return web.json_response(dialect.error(f"bad request: {error!r}"), status=400)
         reply = await self._reply(self._open(turns), turns)
         if reply is None:

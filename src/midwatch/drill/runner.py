@@ -1,6 +1,7 @@
 """Runs scenarios, side by side for as long as the machine has room to spare."""
 
 import asyncio
+import difflib
 import signal
 import sys
 import tempfile
@@ -12,14 +13,15 @@ from functools import partial
 import msgspec
 import psutil
 
-from midwatch.core.errors import InvalidInput
+from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.secrets import recordable
 from midwatch.drill import processes, sandbox
 from midwatch.drill.results import Scorecard, Scored
-from midwatch.drill.scenarios import SCENARIOS
+from midwatch.drill.scenarios import GROUPS, SCENARIOS
 from midwatch.drill.target import Named
 from midwatch.drill.worker import Order
 
+_NAMES = (*SCENARIOS, *GROUPS)
 _MOST_AT_ONCE = 12
 _BUSY_SHARE = 0.4
 _SPARE_BYTES = 2 * 1024**3
@@ -32,11 +34,16 @@ Progress = Callable[[str, str, Scored | None], None]
 
 def chosen(only: Sequence[str]) -> list[str]:
     """Names of scenarios, or of their groups."""
-    wanted = {name.strip() for listed in only for name in listed.split(",")}
-    known = [*SCENARIOS, *dict.fromkeys(scenario.group for scenario in SCENARIOS.values())]
-    if unknown := wanted - set(known):
-        raise InvalidInput(f"there is no scenario {min(unknown)!r}. There are: {', '.join(known)}")
+    wanted = {name.strip().lower() for listed in only for name in listed.split(",")}
+    if unknown := wanted - set(_NAMES):
+        raise InvalidInput(_no_such(min(unknown)))
     return [name for name, each in SCENARIOS.items() if not wanted or wanted & {name, each.group}]
+
+
+def _no_such(name: str) -> str:
+    near = difflib.get_close_matches(name.lower(), _NAMES, 1, 0.8)
+    hint = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(_NAMES)}"
+    return f"there is no scenario {name!r}. {hint}"
 
 
 class Runner:
@@ -46,7 +53,8 @@ class Runner:
     async def run(self, targets: Sequence[Named], names: Sequence[str]) -> Scorecard:
         began = time.monotonic()
         for named in targets:
-            chosen(list(named.target.skip))
+            if unknown := named.target.skip.keys() - set(_NAMES):
+                raise ConfigError(f"{named.name}: skip: {_no_such(min(unknown))}")
         scenarios = [scored for named in targets for scored in await self._drill(named, names)]
         return Scorecard(
             scenarios=scenarios, seed=self._seed, seconds=round(time.monotonic() - began)

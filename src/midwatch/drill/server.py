@@ -14,6 +14,7 @@ class Fake:
         self._port = self._reserved.getsockname()[1]
         self._runner: web.AppRunner | None = None
         self.url = f"http://127.0.0.1:{self._port}"
+        self.refused = ""  # the latest call that was wrong in itself, and not met by a fault
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         raise NotImplementedError

@@ -2,19 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import field
+from msgspec import field, to_builtins
 
 from midwatch.core import config
 from midwatch.core.config import Seconds, Settings, Table, Text
-from midwatch.core.errors import ConfigError
+from midwatch.core.errors import ConfigError, describe
 from midwatch.core.toml import read_toml
 
 BUILT_IN = Path(__file__).parent / "targets"
-PLACEHOLDERS = (
+_EVERYWHERE = (
     "telegram_url",
     "telegram_token",
     "model_url",
@@ -23,12 +23,12 @@ PLACEHOLDERS = (
     "users",
     "python",
     "now",
-    "chat",
-    "text",
-    "soon",
-    "backup",
 )
+_ONLY_IN = {"job": ("chat", "text", "soon"), "backup": ("backup",), "restore": ("backup",)}
+PLACEHOLDERS = (*_EVERYWHERE, *_ONLY_IN["job"], "backup")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
+_BRACED = re.compile(r"(?<!\$)\{([\w -]{1,30})\}")
+_PROGRAMS = (".py", ".js", ".mjs", ".ts", ".sh")
 
 Command = Annotated[tuple[str, ...], config.command]
 
@@ -98,6 +98,10 @@ class Named(NamedTuple):
 def load(given: str) -> Named:
     """A built-in target is a file like any other, and gets no other treatment."""
     file = _find(given, Path())
+    if file.suffix in _PROGRAMS:
+        raise ConfigError(
+            f"{given} is a program. Name a TOML file whose `start` runs it: see docs/drills.md"
+        )
     return Named(given, file.absolute(), read(file)[0])
 
 
@@ -109,10 +113,15 @@ def read(file: Path) -> tuple[Target, Path]:
 
 def _find(given: str, folder: Path) -> Path:
     built_in = {file.stem: file for file in BUILT_IN.glob("*.toml")}
-    file = built_in.get(given) or folder / Path(given).expanduser()
-    if not file.exists():
-        raise ConfigError(f"{given} is not a file, nor one of: {', '.join(sorted(built_in))}")
-    return file
+    try:
+        file = built_in.get(given) or folder / Path(given).expanduser()
+        if file.exists():
+            return file
+        near = [given + end for end in (".toml", ".txt") if Path(f"{file}{end}").exists()]
+    except (OSError, RuntimeError) as error:  # the latter is for an unknown ~user
+        raise ConfigError(f"{given} cannot be read: {describe(error)}") from None
+    hint = f". Did you mean {near[0]}?" if near else ""
+    raise ConfigError(f"{given} is not a file, nor one of: {', '.join(sorted(built_in))}{hint}")
 
 
 def _gather(file: Path, above: tuple[Path, ...]) -> tuple[dict[str, Any], Path]:
@@ -124,7 +133,7 @@ def _gather(file: Path, above: tuple[Path, ...]) -> tuple[dict[str, Any], Path]:
         table.fail("extends", 'must name a built-in target or a file, as in extends = "hermes"')
     try:
         base = _find(name, file.parent)
-    except (ConfigError, RuntimeError) as error:  # the latter is Path.expanduser's
+    except ConfigError as error:
         table.fail("extends", str(error))
     if base.resolve() in above:
         table.fail("extends", f"{name} leads back to this file")
@@ -141,3 +150,21 @@ def _merged(base: Any, over: Any) -> Any:
 def fill(text: str, values: Mapping[str, object]) -> str:
     """Other braces stay, so that a value can hold JSON or a program."""
     return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), text)
+
+
+def slips(target: Target) -> Iterator[str]:
+    """Likely mistakes. They are not refused, since a program's own braces can look the same."""
+    said = {key: str(value) for key, value in to_builtins(target).items()}
+    for key, text in said.items():
+        filled = (*_EVERYWHERE, *_ONLY_IN.get(key, ()))
+        for name in dict.fromkeys(_BRACED.findall(text)):
+            near = difflib.get_close_matches(name.lower(), PLACEHOLDERS, 1, 0.75)
+            if near and name not in filled:
+                fix = (
+                    f"Did you mean {{{near[0]}}}?"
+                    if near[0] in filled
+                    else "It has no value there."
+                )
+                yield f"In `{key}`, {{{name}}} was left as it is written. {fix}"
+    if not any("{telegram_url}" in text for key, text in said.items() if key != "relay"):
+        yield "Its file never gives it {telegram_url}, so it cannot find the fake Telegram."

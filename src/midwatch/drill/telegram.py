@@ -79,8 +79,11 @@ class Telegram(Fake):
         if root == f"/file/bot{TOKEN.lower()}" and method in self.files:
             return web.Response(body=self.files[method])
         if root != f"/bot{TOKEN.lower()}":
-            self._history.note("telegram", f"refused {request.path[:20]}...: wrong token or path")
-            return refusal(*((401, "Unauthorized") if root[:4] == "/bot" else (404, "Not Found")))
+            if root.startswith("/bot"):
+                self._refuse("a call whose token is not {telegram_token}")
+                return refusal(401, "Unauthorized")
+            self._refuse("a call that is not to {telegram_url}/bot{telegram_token}/METHOD")
+            return refusal(404, "Not Found")
         try:
             params = await parameters(request)
             if self.on_call:
@@ -91,8 +94,12 @@ class Telegram(Fake):
                 return await self._write(request, method, params)
             return self._other(method, params)
         except (KeyError, TypeError, ValueError) as error:
-            self._history.note("telegram", f"refused {method}: {error!r}", bad=True)
+            self._refuse(f"{method}: {error!r}")
             return refusal(400, f"Bad Request: {error}")
+
+    def _refuse(self, what: str) -> None:
+        self.refused = what
+        self._history.note("telegram", f"refused {what}", bad=True)
 
     async def _poll(self, params: dict[str, Any]) -> web.Response:
         self.polls += 1

@@ -25,7 +25,7 @@ from midwatch.drill.relay import Relay
 from midwatch.drill.results import Scored
 from midwatch.drill.scenarios import SCENARIOS, Scenario
 from midwatch.drill.stage import NOTICEABLE_S, USERS, Inconclusive, Skip, Stage
-from midwatch.drill.target import fill, read
+from midwatch.drill.target import fill, read, slips
 from midwatch.drill.telegram import TOKEN, Telegram
 
 
@@ -77,7 +77,9 @@ async def _perform(order: Order, scenario: Scenario, unconfined: str | None) -> 
             for task in helpers:
                 task.cancel()
         scored.timeline, scored.seconds = stage.history.events, round(stage.history.now_s(), 1)
-        scored.log = stage.agent.pool.tail() if scored.verdict in ("fail", "unknown") else ""
+        if scored.verdict in ("fail", "unknown"):
+            scored.log = stage.agent.pool.tail()
+            scored.notes += slips(stage.target)
     return scored
 
 
@@ -94,6 +96,9 @@ async def _play(stage: Stage, scenario: Scenario, health: HealthWatch | None) ->
         scored.verdict, scored.reason = "skipped", str(why)
     except (Inconclusive, OSError) as why:
         scored.reason = str(why)
+        for name, fake in (("Telegram", stage.telegram), ("model", stage.model)):
+            if fake.refused:
+                stage.note(f"The fake {name} refused {excerpt(fake.refused)}.")
     else:
         _conclude(stage)
         if health:
