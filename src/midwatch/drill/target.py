@@ -100,7 +100,8 @@ def load(given: str) -> Named:
     file = _find(given, Path())
     if file.suffix in _PROGRAMS:
         raise ConfigError(
-            f"{given} is a program. Name a TOML file whose `start` runs it: see docs/drills.md"
+            f"{given} is a program. Name a TOML file, with `start` to run it and `env` to give it "
+            "{telegram_url}, {telegram_token}, {model_url} and {home}"
         )
     return Named(given, file.absolute(), read(file)[0])
 
