@@ -33,13 +33,7 @@ def finding(code="broken", subject="it", **more):
 
 @pytest.fixture
 def sees(monkeypatch):
-    real = kinds._Kinds.__getitem__
-    monkeypatch.setitem(kinds._CLASSES, "scripted", "nowhere:Scripted")
-    monkeypatch.setattr(
-        kinds._Kinds,
-        "__getitem__",
-        lambda _, kind: Scripted if kind == "scripted" else real(_, kind),
-    )
+    monkeypatch.setitem(kinds._CLASSES, "scripted", f"{__name__}:Scripted")
     Scripted.sees.clear()
     return Scripted.sees
 

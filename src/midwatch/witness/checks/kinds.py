@@ -1,44 +1,27 @@
-"""The kinds of check that a config can name. Each is imported only when it is used."""
+"""The kinds of check that a config can name."""
 
-import importlib
-from collections.abc import Iterator, Mapping
-
+from midwatch.core.kinds import Kinds
 from midwatch.witness.checks.base import Check
 
 _CLASSES = {
-    "midwatch": "sources.gateway.check:GatewayCheck",
-    "hermes": "sources.hermes.check:HermesCheck",
-    "openclaw": "sources.openclaw.check:OpenClawCheck",
-    "sql": "checks.sql:SqlCheck",
-    "http": "checks.http:HttpCheck",
-    "file": "checks.file:FileCheck",
-    "git": "checks.git:GitCheck",
-    "ping": "checks.ping:PingCheck",
-    "command": "checks.command:CommandCheck",
-    "process": "checks.process:ProcessCheck",
-    "prometheus": "checks.prometheus:PrometheusCheck",
-    "reconcile": "checks.reconcile:ReconcileCheck",
-    "canary": "checks.canary:CanaryCheck",
-    "telegram": "checks.telegram:TelegramCheck",
-    "chat": "checks.chat:ChatCheck",
-    "claim": "checks.claim:ClaimCheck",
+    "midwatch": "midwatch.witness.sources.gateway.check:GatewayCheck",
+    "hermes": "midwatch.witness.sources.hermes.check:HermesCheck",
+    "openclaw": "midwatch.witness.sources.openclaw.check:OpenClawCheck",
+    "sql": "midwatch.witness.checks.sql:SqlCheck",
+    "http": "midwatch.witness.checks.http:HttpCheck",
+    "file": "midwatch.witness.checks.file:FileCheck",
+    "git": "midwatch.witness.checks.git:GitCheck",
+    "ping": "midwatch.witness.checks.ping:PingCheck",
+    "command": "midwatch.witness.checks.command:CommandCheck",
+    "process": "midwatch.witness.checks.process:ProcessCheck",
+    "prometheus": "midwatch.witness.checks.prometheus:PrometheusCheck",
+    "reconcile": "midwatch.witness.checks.reconcile:ReconcileCheck",
+    "canary": "midwatch.witness.checks.canary:CanaryCheck",
+    "telegram": "midwatch.witness.checks.telegram:TelegramCheck",
+    "chat": "midwatch.witness.checks.chat:ChatCheck",
+    "claim": "midwatch.witness.checks.claim:ClaimCheck",
 }
-
-
-class _Kinds(Mapping[str, type[Check]]):
-    def __getitem__(self, kind: str) -> type[Check]:
-        module, _, name = _CLASSES[kind].partition(":")
-        found: type[Check] = getattr(importlib.import_module(f"midwatch.witness.{module}"), name)
-        return found
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_CLASSES)
-
-    def __len__(self) -> int:
-        return len(_CLASSES)
-
-
-KINDS = _Kinds()
+KINDS = Kinds("check", Check, _CLASSES)
 
 
 def kind_of(check: Check) -> str:
