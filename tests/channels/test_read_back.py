@@ -115,6 +115,53 @@ async def test_nothing_is_owed_from_before_the_agent_s_first_arrival(watched, ri
     assert codes(await watched.once()) == ["unrecorded"]
 
 
+@pytest.mark.parametrize(("newcomer", "found"), [("agent", []), ("lurker", ["unrecorded"])])
+async def test_before_its_first_reply_an_arrival_may_be_the_gateways(
+    watched, rig, clock, board, newcomer, found
+):
+    board.hidden.add(board.post("shall we invite the bot?"))
+    clock.skip(1)
+    board.posts.append(Arrival(id="0", at_ms=clock.now_ms(), sender=newcomer))
+    await later(clock, 400)
+    for result in (await watched(), await watched.once()):
+        assert result.verdict == "unknown" and all(doubt.passing for doubt in result.doubts)
+    board.post("hello")
+    await rig.until_states("answered")
+    assert codes(result := await watched()) == found and not result.doubts
+
+
+async def test_once_the_gateway_has_been_in_a_chat_no_arrival_excuses_it(
+    watched, rig, clock, board
+):
+    board.post("hello")
+    await rig.until_states("answered")
+    await later(clock, 400)
+    assert (await watched()).verdict == "ok"
+    await later(clock, 400)
+    board.hidden.add(board.post("said while it was put out"))
+    clock.skip(1)
+    board.posts.append(Arrival(id="0", at_ms=clock.now_ms(), sender="agent"))
+    await later(clock, 400)
+    assert codes(await watched()) == ["unrecorded"]
+
+
+async def test_what_retention_removed_while_the_witness_was_down_is_no_loss(
+    watched, rig, clock, board
+):
+    board.post("hello")
+    await rig.until_states("answered")
+    await later(clock, 20 * 86_400)
+    await later(clock, 600)
+    board.hidden.add(lost := board.post("lost"))
+    await later(clock, 20 * 86_400)
+    while await rig.store.prune(30 * 86_400):
+        pass
+    assert await rig.all() == []
+    (found,) = (result := await watched()).findings
+    assert found.detail.startswith("1 message(s)") and f"{lost} from ann" in found.evidence
+    assert "retention" in result.advice[0] and not (await watched()).advice
+
+
 async def test_an_arrival_is_no_answer_and_a_long_wait_is_seen_through(tmp_path, clock, board):
     watched = chat(tmp_path, clock, 'agent = "agent"\nanswer_within = "2d"')
     await watched()

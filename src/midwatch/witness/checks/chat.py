@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from midwatch.channels.base import Arrival, ReadBackSettings, Senders
 from midwatch.channels.kinds import KINDS
@@ -24,7 +24,7 @@ from midwatch.store.accept import id_time
 from midwatch.store.record import Record
 from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look, NoPath
-from midwatch.witness.results import Finding, Result
+from midwatch.witness.results import Doubt, Finding, Result
 from midwatch.witness.sources.gateway.check import GatewayCheck
 from midwatch.witness.sources.gateway.source import Source
 
@@ -67,14 +67,24 @@ def _chats(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(config.text(str(chat)) for chat in value))
 
 
+def _found_no_server(error: Unavailable) -> bool:
+    return isinstance(error, CallFailed) and error.kind == "refused" and not error.status
+
+
 class _Memory(Struct, omit_defaults=True):
     clear_to: dict[str, int] = {}  # by chat: everything before this is accounted for
+    came: dict[str, int] = {}  # by chat, once that is known: see _Coming
 
 
 class _Gap(Struct, frozen=True):
     code: str  # "" where it is too early to tell
     at_ms: int
     what: str
+
+
+class _Coming(NamedTuple):
+    at_ms: int  # when the agent came to a chat, or 0 if that was earlier
+    is_known: bool  # otherwise it is the latest that this can have been
 
 
 class ChatCheck(Check, frozen=True, kw_only=True):
@@ -109,34 +119,34 @@ class ChatCheck(Check, frozen=True, kw_only=True):
 
     async def run(self, look: Look) -> Result:
         now, result, clear_to = look.clock.now_ms(), Result(), look.recall(_Memory).clear_to
+        record, kept_from = None, 0
         starts = {chat: clear_to.get(chat, now - _DAY_MS * look.once) for chat in self.chats}
-        # First, so that each receipt in it has had its time to show on the platform.
-        record = await self._record(look, min(starts.values())) if self.gateway else None
+        if self.gateway:  # first, so that each receipt has had its time to show on the platform
+            record, kept_from = await self._record(look, min(starts.values()))
         reader, count = self.platform.settings.build(look.clock), 0
         if not (record or reader.sees_replies):
             raise CannotTell(f"{self.platform.kind} shows no replies, and so needs `gateway`")
         await reader.open()
         try:
             for chat, start in starts.items():
-                clear_to[chat] = start
+                if start < kept_from:
+                    result.advice.append(
+                        f"{chat} was not compared from {written(start)} to {written(kept_from)}: "
+                        "the gateway's retention has removed its record of that time"
+                    )
+                clear_to[chat] = start = max(start, kept_from)
                 try:
                     seen = await reader.since(chat, start - _SKEW_MS)
                 except Unavailable as error:
-                    if isinstance(error, CallFailed) and (error.kind, error.status) == (
-                        "refused",
-                        0,
-                    ):
+                    if _found_no_server(error):
                         raise NoPath(str(error)) from error
                     result.doubt(f"{chat} cannot be read: {error}")
                     continue
-                due = max(start, self._invited_ms(chat, seen, record))
+                gaps = list(self._owed(chat, seen, record, look, result))
                 seen = [each for each in seen if not isinstance(each, Arrival)]
                 count += len(seen)
-                if record:
-                    gaps = list(self._unrecorded(seen, record, due, now))
-                    gaps += self._unshown(chat, seen, record, start) if reader.sees_replies else ()
-                else:
-                    gaps = list(self._unanswered(seen, due, now))
+                if record and reader.sees_replies:
+                    gaps += self._unshown(chat, seen, record, start)
                 result.findings += self._findings(chat, gaps)
                 oldest = now - max(_DAY_MS, 2000 * self.answer_within_s)
                 pursued = (gap.at_ms for gap in gaps if gap.at_ms > oldest)
@@ -150,34 +160,64 @@ class ChatCheck(Check, frozen=True, kw_only=True):
     def _channel(self) -> str:
         return self.channel or self.platform.kind
 
-    async def _record(self, look: Look, since_ms: int) -> Record:
-        def read(source: Source) -> Record:
+    async def _record(self, look: Look, since_ms: int) -> tuple[Record, int]:
+        """Also from when on retention has left it whole."""
+
+        def read(source: Source) -> tuple[Record, int]:
             whole = page = source.record(self._channel, since_ms - _SKEW_MS, "")
             while len(page.messages) == source.page_rows:
                 page = source.record(self._channel, since_ms - _SKEW_MS, page.messages[-1].id)
                 whole = Record(whole.began_ms, whole.messages + page.messages)
-            return whole
+            # Retention takes messages and entries at one age. Read last, in case it is at work.
+            oldest = [entry for entry in source.page(0, 1).entries if entry.seq > 1]
+            return whole, oldest[0].at + _SKEW_MS if oldest else 0
 
         gateway = look.checks[self.gateway or ""]
         assert isinstance(gateway, GatewayCheck)
-        record = await in_thread(read, await gateway.source(look))
+        record, kept_from = await in_thread(read, await gateway.source(look))
         if record.began_ms is None:
             raise CannotTell(f"the gateway has no channel {self._channel!r}. Set `channel`")
-        return record
+        return record, kept_from
 
-    def _invited_ms(self, chat: str, seen: Sequence[Seen], record: Record | None) -> int:
-        """When the agent came to the chat, or 0 if that was earlier. A gateway's account is known
-        only by its replies. One that had been there before was put out, and that is a loss."""
-        stored = (
-            [m for m in record.messages if m.chat == f"{self._channel}:{chat}"] if record else []
-        )
-        keys = {message.key for message in stored}
+    def _owed(
+        self, chat: str, seen: Sequence[Seen], record: Record | None, look: Look, result: Result
+    ) -> Iterable[_Gap]:
+        """People's messages that the gateway lacks, or that the agent has not answered."""
+        memory, now = look.recall(_Memory), look.clock.now_ms()
+        coming = self._coming(chat, seen, record)
+        if coming.is_known:
+            memory.came.setdefault(chat, coming.at_ms)
+        due = max(memory.clear_to[chat], memory.came.get(chat, 0))
+        messages = [each for each in seen if not isinstance(each, Arrival)]
+        if record is None:
+            return self._unanswered(messages, due, now)
+        gaps = list(self._unrecorded(messages, record, due, now))
+        before = 0 if chat in memory.came else coming.at_ms
+        if unsure := sum(gap.at_ms < before for gap in gaps):
+            detail = (
+                f"{unsure:,} message(s) in {chat} are not at the gateway, and may be from "
+                "before it was invited. Its first reply there will tell"
+            )
+            result.doubts.append(Doubt(detail, ("unrecorded",), passing=True))
+        return [replace(gap, code="") if gap.at_ms < before else gap for gap in gaps]
+
+    def _coming(self, chat: str, seen: Sequence[Seen], record: Record | None) -> _Coming:
+        """A gateway's account is known only by its replies. Until then it may be anyone who has
+        come and is not seen to be a person. One that had been there before was put out, and that
+        is a loss."""
+        stored = record.messages if record else []
+        keys = {message.key for message in stored if message.chat == f"{self._channel}:{chat}"}
         receipts = {receipt.id for message in stored for receipt in message.receipts}
-        agents = {self.agent, *(each.sender for each in seen if each.id in receipts)}
+        agents = {each.sender for each in seen if each.id in receipts} | {self.agent} - {None}
+        people, guess = {each.sender for each in seen if each.by_person}, 0
         for each in seen:
-            if each.sender in agents or each.id in keys:
-                return each.at_ms if isinstance(each, Arrival) else 0
-        return 0
+            if each.sender in agents:
+                return _Coming(each.at_ms if isinstance(each, Arrival) else 0, True)
+            if each.id in keys:
+                return _Coming(guess, not guess)
+            if isinstance(each, Arrival) and not agents and each.sender not in people:
+                guess = each.at_ms
+        return _Coming(guess, False)
 
     def _late(self, code: str, message: Seen, now: int) -> _Gap:
         is_late = now - message.at_ms > 1000 * self.answer_within_s
