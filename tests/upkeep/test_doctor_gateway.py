@@ -250,7 +250,7 @@ async def test_the_witness_still_reports_a_lost_message_and_goes_on(home):  # no
     async with home:
         pass
     found = {each.code: each.evidence for each in await home.look()}
-    assert lost in found["unanswered"] and found.keys() == {"unanswered"}
+    assert lost in found["unanswered"] and found.keys() == {"unanswered", "store-repaired"}
 
 
 async def test_a_running_gateway_is_examined_but_not_repaired(gateway):

@@ -1,6 +1,7 @@
 """What the journal alone says of each message: whether it has an outcome, and its receipts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +10,8 @@ from midwatch.channels.kinds import BUILT_IN
 from midwatch.core.states import MESSAGE_MOVES, MessageState
 from midwatch.core.work import BACKGROUND, LOCAL, OURS
 from midwatch.store.journal import Entry
+from midwatch.store.mending.mend import REPAIRED
+from midwatch.store.restoring import RESTORED
 from midwatch.store.views import Unsettled
 from midwatch.witness.sources.gateway import runs
 from midwatch.witness.sources.gateway.marks import Marks
@@ -17,6 +20,7 @@ _FINAL = {state for state, moves in MESSAGE_MOVES.items() if not moves}
 _STARTS_KEPT = 10
 _LOSSES_KEPT = 20
 _CHANNELS_KEPT = 50
+_NEWS_MS = 600_000
 
 
 class Account(Struct, array_like=True, gc=False):
@@ -60,6 +64,18 @@ class Loss(Struct, frozen=True, array_like=True):
     silent_ms: int
 
 
+class Surgery(Struct, frozen=True, array_like=True):
+    """An entry which says that the store was repaired, or put back from a backup."""
+
+    seq: int
+    at: int
+    event: str
+    detail: str
+
+
+Dated = TypeVar("Dated", Loss, Surgery)
+
+
 class Progress(Struct):
     """How far the journal has been read, and what it has shown of the gateway as a whole."""
 
@@ -69,6 +85,7 @@ class Progress(Struct):
     starts: list[int] = []  # those that followed no orderly stop
     stopped: bool = False
     losses: list[Loss] = []
+    surgeries: list[Surgery] = []
     channels: list[str] = []
     relayed: bool = False
     backups: dict[str, tuple[int, str]] = {}  # an older gateway's that fail: since when, and why
@@ -98,6 +115,13 @@ class _Detail(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Detail).decode
+
+
+def news(seen: Sequence[Dated], told: Sequence[Dated] | None, now_ms: int) -> list[Dated]:
+    """`told` is None at a first look, which must not page for all of the past."""
+    if told is None:
+        return [each for each in seen if now_ms - each.at <= _NEWS_MS]
+    return [each for each in seen if each not in told]
 
 
 def opened(found: Unsettled, state: MessageState, progress: Progress) -> Account:
@@ -191,6 +215,9 @@ def _of_gateway(entry: Entry, detail: _Detail, progress: Progress) -> None:
     elif entry.event == "node.lost":
         loss = Loss(detail.node, entry.at, detail.silent_ms)
         progress.losses = [*progress.losses, loss][-_LOSSES_KEPT:]
+    elif entry.event in (REPAIRED, RESTORED):
+        surgery = Surgery(entry.seq, entry.at, entry.event, entry.detail)
+        progress.surgeries = [*progress.surgeries, surgery][-_LOSSES_KEPT:]
     elif entry.event == "backup.failed":
         since, _ = progress.backups.get(detail.job, (entry.at, ""))
         progress.backups[detail.job] = (since, entry.note or "")

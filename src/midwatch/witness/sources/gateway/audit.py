@@ -21,6 +21,7 @@ from midwatch.witness.sources.gateway import (
     nodes,
     schedules,
     spending,
+    surgeries,
 )
 from midwatch.witness.sources.gateway.accounts import Progress
 from midwatch.witness.sources.gateway.chain import Broken, Place
@@ -31,6 +32,7 @@ from midwatch.witness.sources.gateway.source import Page, Source
 CODES = (
     *chats.CODES,
     *backups.CODES,
+    *surgeries.CODES,
     *spending.CODES,
     *gating.CODES,
     *schedules.CODES,
@@ -81,7 +83,7 @@ class Audit:
 
     def _restored(self, mirrored: Path, occurrence: str) -> Finding | None:
         try:
-            return backups.restored(self.source, mirrored, self.subject, occurrence)
+            return surgeries.restored(self.source, mirrored, self.subject, occurrence)
         except apsw.Error:  # with no mirror to go by, it is reported as the break that it is
             return None
 
@@ -132,6 +134,9 @@ class Audit:
             self.result.findings += waiting.findings(self.subject, self.told)
         self.result.findings += backups.failing(progress)
         self.result.findings += nodes.lost(progress.losses, self.told, now_ms, skew_ms)
+        self.result.findings += surgeries.recorded(
+            progress.surgeries, self.told, self.trail.forgiven, self.subject, now_ms, skew_ms
+        )
         if spent := self.source.spending(now_ms):
             self.result.findings += spending.findings(self.subject, spent)
         if oversight := self.source.oversight():

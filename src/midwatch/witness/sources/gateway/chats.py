@@ -14,7 +14,7 @@ from midwatch.store.journal import digest
 from midwatch.store.views import Story
 from midwatch.witness.results import Finding
 from midwatch.witness.sources.gateway import runs
-from midwatch.witness.sources.gateway.accounts import Account, Loss
+from midwatch.witness.sources.gateway.accounts import Account, Loss, Surgery
 from midwatch.witness.sources.gateway.mirror import Chat, Mirror
 from midwatch.witness.sources.gateway.source import Source
 
@@ -41,7 +41,8 @@ class Told(Struct, omit_defaults=True):
     past: list[str] = []
     latest: dict[str, str] = {}  # of each chat; dealing with its latest message is then no news
     lost: list[str] = []  # schedules
-    nodes: list[Loss] | None = None  # None before the first look
+    nodes: list[Loss] | None = None  # None before the first look, as is the next
+    surgeries: list[Surgery] | None = None
 
 
 @dataclass
