@@ -1,4 +1,5 @@
-from datetime import UTC, date, datetime
+import time
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
@@ -31,6 +32,22 @@ S = 1_800_000_000  # 2027-01-15 08:00 UTC
         "20270115T080000Z",
         "Fri, 15 Jan 2027 08:00:00 GMT",
         "Fri Jan 15 08:00:00 2027",
+        "Fri, 15 Jan 2027 03:00:00 EST",
+        "Friday, 15-Jan-27 08:00:00 GMT",
+        "Fri, 15 Jan 2027 09:00:00 +0100 (CET)",
+        "Fri Jan 15 12:00:00 AM PST 2027",  # date
+        "Fri 15 Jan 08:00:00 UTC 2027",
+        "Fri Jan 15 09:00:00 2027 +0100",  # git
+        "Fri 2027-01-15 08:00:00 UTC",  # systemd
+        "Fri Jan 15 2027 13:30:00 GMT+0530 (India Standard Time)",  # JavaScript
+        "Friday, January 15, 2027 8:00:00\u202fAM",  # PowerShell
+        "15/Jan/2027:09:00:00 +0100",  # access logs
+        "15 Jan 2027 5:00 pm +09:00",
+        "15.01.2027 08:00",
+        "2027/1/15 8:00",
+        "2027年1月15日 16:00 GMT+8",
+        "20270115_080000",
+        '"2027-01-15T08:00:00Z"',  # jq
         datetime(2027, 1, 15, 8, tzinfo=UTC),
     ],
 )
@@ -54,6 +71,12 @@ def test_a_date_is_its_midnight(stored):
         "never",
         "08:00",
         "01/02/2027",
+        "15/01/2027",
+        "Jan 15 08:00:00",
+        "2027-01-15 08.30",
+        "2027-01-15 13:00 PM",
+        "15 Jan 2027 08:00 failed",
+        "15 Mai 2027",
         "2027-13-01",
         float("nan"),
         1e300,
@@ -62,6 +85,28 @@ def test_a_date_is_its_midnight(stored):
 )
 def test_what_is_no_instant_is_not_guessed_at(stored):
     assert instants.parse(stored) is None
+
+
+def test_a_zones_name_is_this_machines_first_and_otherwise_may_be_none(monkeypatch):
+    monkeypatch.setattr(time, "tzname", ("CST", "CST"))
+    monkeypatch.setattr(time, "timezone", -8 * 3_600)
+    assert instants.parse("Fri Jan 15 16:00:00 CST 2027").timestamp() == S
+    assert instants.parse("Fri Jan 15 09:00:00 CET 2027").isoformat() == "2027-01-15T09:00:00"
+
+
+DATES = "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d-%b-%Y"
+
+
+@given(
+    st.datetimes(datetime(1000, 1, 1), datetime(9000, 1, 1)),  # noqa: DTZ001
+    st.sampled_from(DATES),
+    st.sampled_from([" %H:%M:%S.%f", " %I:%M:%S.%f %p"]),
+    st.sampled_from(["%z", " %z", " GMT%z", " %Z"]),
+    st.integers(-14 * 60, 14 * 60),
+)
+def test_whatever_is_written_is_read_back(at, day, clock, zone, ahead):
+    at = at.replace(tzinfo=timezone(timedelta(minutes=ahead)))
+    assert instants.parse(at.strftime(day + clock + zone)) == at
 
 
 @given(st.text() | st.floats() | st.integers() | st.datetimes().map(str))

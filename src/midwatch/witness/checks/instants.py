@@ -1,18 +1,17 @@
 """Reads an instant in the forms in which people store them."""
 
 import re
+import unicodedata
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
-from email.utils import parsedate_to_datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from midwatch.core import config
+from midwatch.witness.checks import spellings
 
 _JULIAN_DAY_OF_1970 = 2_440_587.5
 _NUMBER = re.compile(r"\d{1,20}(\.\d*)?([eE]\+?\d{1,2})?")
 _COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})?")
-# Go adds the zone's name after its offset, and a reading of its monotonic clock.
-_AFTER_OFFSET = re.compile(r"(?<=[+-]\d{4}) [A-Z+-][\w+-]*( M=\S+)?$|\[[\w/+-]+\]$")
 
 
 def zone(value: object) -> tzinfo:
@@ -46,8 +45,8 @@ def _parse(value: object) -> datetime | None:
         case bytes() if len(value) < 100:
             return _parse(value.decode())
         case str() if len(value) < 100:
-            text = value.strip()
-            return _from_digits(text) if _NUMBER.fullmatch(text) else _from_text(text)
+            text = unicodedata.normalize("NFKC", value).strip().strip('"')
+            return _from_digits(text) if _NUMBER.fullmatch(text) else spellings.read(text)
     return None
 
 
@@ -62,16 +61,6 @@ def _from_digits(digits: str) -> datetime | None:
         if 1e8 <= number / per_second < 1e11:
             return datetime.fromtimestamp(number / per_second, UTC)
     return None
-
-
-def _from_text(text: str) -> datetime:
-    if not re.match(r"\d{4}", text):
-        found = parsedate_to_datetime(text)  # as in HTTP and mail, where -0000 is UTC too
-        return found.replace(tzinfo=UTC) if text.endswith("-0000") else found
-    text = _AFTER_OFFSET.sub("", text.upper())
-    text = re.sub(r" ?(UTC|GMT|Z)$", "+00:00", text)
-    text = re.sub(r" (?=[+-]\d\d(:?\d\d)?$)", "", text)
-    return datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
 
 
 def readings_ms(found: datetime, assumed: tzinfo | None) -> list[int]:
