@@ -14,6 +14,7 @@ from midwatch.server.config import Process
 from midwatch.server.witness.config import load
 from midwatch.store.records import Records
 from midwatch.witness.board import Board, Inbox, Incident, Own, Track, Trend
+from midwatch.witness.once import identity
 from midwatch.witness.results import Finding
 from midwatch.witness.roles import agents, machine, told
 from midwatch.witness.roles.detect import detect
@@ -224,13 +225,15 @@ async def test_only_the_read_token_is_the_witnesss_own(roles, tmp_path, key, bor
     ("kind", "name", "text"),
     [
         ("hermes", ".env", f'\ufeffA=b\r\nexport TELEGRAM_BOT_TOKEN="{BOT}"\r\n'),
+        ("hermes", "config.yaml", f"providers:\n- api_key: >-\n    {BOT}\n"),
         ("openclaw", "openclaw.json", f"{{channels: {{telegram: {{botToken: '{BOT}'}}}}}}"),
     ],
 )
 def test_a_peers_secrets_are_found_but_never_taken_for_all_of_them(tmp_path, kind, name, text):
     (tmp_path / name).write_text(text)
     agent = agents.read(kind, tmp_path, tmp_path)
-    assert (agent.secrets, agent.all_secrets, agent.platforms) == ({BOT}, False, None)
+    assert (agent.secrets, agent.all_secrets) == ({BOT}, False)
+    assert agent.platforms == ({"telegram"} if kind == "openclaw" else None)
 
 
 def test_a_process_belongs_to_its_innermost_unit():
@@ -286,7 +289,7 @@ async def test_a_claim_is_flagged_until_evidence_covers_the_same_thing(roles):
 )
 async def test_a_clock_dressed_as_a_counter(roles, tmp_path, expect, trend, where):
     (tmp_path / "w.toml").write_text(toml := COUNT + f'expect = ["{expect}"]\n')
-    target = load(tmp_path / "w.toml").plan.checks["rows"].footprint().target
+    target = identity(load(tmp_path / "w.toml").plan.checks["rows"])  # as the witness has it
     found = await roles(toml, Board(tracks={"rows": Track(target, trend=trend)}))
     for part in ("findings", "unknown"):
         assert (("clock-as-counter", "rows") in codes(getattr(found, part))) == (part == where)

@@ -1,8 +1,8 @@
 """What an agent on this machine uses, from its own files. Its secrets are only ever compared."""
 
-import json
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +14,13 @@ from midwatch.core.config import Seconds, Settings, Table, Text
 from midwatch.core.errors import ConfigError
 from midwatch.core.files import read_bounded
 from midwatch.core.toml import decode_text, read_toml
-from midwatch.homes import gateway, processes
+from midwatch.homes import documents, gateway, processes
+from midwatch.homes.documents import mapping
+from midwatch.homes.documents.formats import FormatName
 
 RETENTION = "30d"  # a gateway's default
 _SHORTEST_SECRET = 8  # anything shorter is a placeholder, and could be in a URL by chance
 _SECRET_KEY = re.compile(r"(token|secret|key|password)$|^database$", re.I)
-_ASSIGNED = re.compile(r"""\b(\w+)["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)""")
 _PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@")
 _IN_THE_GATEWAY = ("echo", "python", "command")
 
@@ -58,9 +59,9 @@ def _midwatch(home: Path, beside: Path) -> Agent:
     for secret in filter(None, secrets):
         agent.secrets |= {secret, *map(unquote, _PASSWORD.findall(secret))}
     agent.all_secrets = all(secrets)
-    channels = _table(values, "channels")
-    agent.platforms = {str(_table(channels, name).get("kind", name)) for name in channels}
-    agent.runs_there = _table(values, "agent").get("kind") in _IN_THE_GATEWAY
+    channels = mapping(values, "channels")
+    agent.platforms = {str(mapping(channels, name).get("kind", name)) for name in channels}
+    agent.runs_there = mapping(values, "agent").get("kind") in _IN_THE_GATEWAY
     agent.url = agent.url or f"http://{values.get('listen', '127.0.0.1:8700')}"
     return agent
 
@@ -73,16 +74,14 @@ def _config_of(home: Path, beside: Path) -> Path | None:
     return None
 
 
-def _table(values: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return found if isinstance(found := values.get(key), dict) else {}
-
-
-def _secrets(values: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _secrets(value)
-        elif isinstance(value, str) and _SECRET_KEY.search(key) and key != "read_token":
+def _secrets(values: object) -> Iterator[str]:
+    if isinstance(values, list):
+        values = dict(enumerate(values))
+    for key, value in mapping(values).items():
+        if isinstance(value, str) and _SECRET_KEY.search(str(key)) and key != "read_token":
             yield value
+        elif isinstance(value, dict | list):
+            yield from _secrets(value)
 
 
 def _expanded(value: str, file: Path) -> str | None:
@@ -98,7 +97,7 @@ def _hermes(home: Path, beside: Path) -> Agent:
     found = read_gateway(home)
     return Agent(
         pid=_living(found.pid, found.start_ticks),
-        secrets=_assigned(home / ".env") | _assigned(home / "config.yaml"),
+        secrets={*_secrets([_data(home / ".env", "env"), _data(home / "config.yaml", "yaml")])},
         platforms={channel.name for channel in found.channels} or None,
     )
 
@@ -106,26 +105,23 @@ def _hermes(home: Path, beside: Path) -> Agent:
 def _openclaw(home: Path, beside: Path) -> Agent:
     from midwatch.homes.openclaw.gateway import lock
 
-    held, file = lock(home), home / "openclaw.json"
-    agent = Agent(
+    held, values = lock(home), _data(home / "openclaw.json", "json5")
+    channels = mapping(values, "channels")
+    on = {name for name in channels if mapping(channels, name).get("enabled") is not False}
+    return Agent(
         pid=_living(held.pid, held.start_ticks) if held else None,
-        secrets=_assigned(home / ".env") | _assigned(file),
+        secrets={*_secrets([_data(home / ".env", "env"), values])},
+        platforms=on if on and "$include" not in on else None,
     )
-    with suppress(ValueError):  # it may be JSON5, and its platforms are then unknown
-        if isinstance(values := json.loads(_text(file)), dict):
-            channels = _table(values, "channels")
-            on = (name for name in channels if _table(channels, name).get("enabled") is not False)
-            agent.platforms = set(on) or None
-    return agent
 
 
 def _living(pid: int | None, start_ticks: int | None) -> int | None:
     return pid if pid and processes.look_up(pid, start_ticks).state != "gone" else None
 
 
-def _assigned(file: Path) -> set[str]:
-    text = re.sub(r"(?m)^\s*(#|//).*", "", _text(file))
-    return {value for key, value in _ASSIGNED.findall(text) if _SECRET_KEY.search(key)}
+def _data(file: Path, format: FormatName) -> dict[str, Any]:
+    """Nothing where it is closed to us: as it should be, if it is another user's."""
+    return documents.read(file, format).data if os.access(file, os.R_OK) else {}
 
 
 def _text(file: Path) -> str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from midwatch.core.clock import spoken
 from midwatch.witness.board import Board, Trend
+from midwatch.witness.once import identity
 from midwatch.witness.plan import OWN, Plan
 from midwatch.witness.roles.scene import Scene
 from midwatch.witness.roles.told import Told, rests_on_claim
@@ -89,7 +90,7 @@ def _clocks(plan: Plan, board: Board) -> Remarks:
         if check.footprint().bounded:
             continue
         track = board.tracks.get(name)
-        current = track and track.target == check.footprint().target
+        current = track and track.target == identity(check)
         trend = (track.trend if track and current else None) or Trend(0)
         if trend.falls:
             continue
