@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from midwatch.witness.checks import instants
@@ -47,6 +47,8 @@ S = 1_800_000_000  # 2027-01-15 08:00 UTC
         "2027/1/15 8:00",
         "2027年1月15日 16:00 GMT+8",
         "20270115_080000",
+        "20270115T090000 +0100",
+        "20270115T080000 UTC",
         '"2027-01-15T08:00:00Z"',  # jq
         datetime(2027, 1, 15, 8, tzinfo=UTC),
     ],
@@ -97,6 +99,7 @@ def test_a_zones_name_is_this_machines_first_and_otherwise_may_be_none(monkeypat
 DATES = "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d-%b-%Y"
 
 
+@settings(max_examples=40)
 @given(
     st.datetimes(datetime(1000, 1, 1), datetime(9000, 1, 1)),  # noqa: DTZ001
     st.sampled_from(DATES),

@@ -171,7 +171,7 @@ async def test_too_many_rows_are_not_judged_in_part(watch, record):
     [
         ("mysql://host/db", "", "path of a SQLite file"),
         ("postgresql://me:pass@word@host/db", "", "%-escapes"),
-        ("audit.db", 'timezone = "Berlin"', "Europe/Berlin"),
+        ("audit.db", 'timezone = "Berlin"', "not a time zone"),
     ],
 )
 async def test_config_mistakes_are_refused_at_load(watch, database, toml, said):

@@ -48,6 +48,10 @@ def _load_yaml(text: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}" if mark else "it"
         raise ValueError(f"{where} is not valid YAML in UTF-8") from None
+    except (ValueError, LookupError, AttributeError):  # PyYAML lets these out, with the value
+        raise ValueError(
+            "it has an impossible date, or a value that does not fit its !!tag"
+        ) from None
     return {} if found is None else found
 
 

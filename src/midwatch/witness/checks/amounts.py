@@ -14,6 +14,9 @@ _FORMS = (  # and the decimal mark of each
     (re.compile(r"[1-9]\d{0,2}(([' ])\d{3}(\2\d{3})*|(,\d{2,3})*,\d{3})(\.\d+)?"), "."),
     (re.compile(r"(\d+|[1-9]\d{0,2}([.' ])\d{3}(\2\d{3})*)(,\d+)?"), ","),
 )
+_MOST_CHARS = 200
+# The minus sign, the Swiss apostrophe, and full-width forms. NFKC would make 102 of 10².
+_PLAIN = {0x2212: "-", 0x2019: "'", 0xFFE5: "\u00a5"} | {n + 0xFEE0: chr(n) for n in range(33, 127)}
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -56,9 +59,11 @@ def same(left: str, right: str) -> bool:
 
 def _amount(text: str) -> tuple[Decimal, str] | None:
     """The number, and its currency's sign if it has one."""
-    spelled = " ".join(text.split()).replace("\u2212", "-").replace("\u2019", "'")
-    spelled = re.sub(r"^\((.*)\)$", r"-\1", spelled)  # as accountants write a debit
-    if len(spelled) > 200 or not (found := _AMOUNT.fullmatch(spelled)):
+    if len(text) > _MOST_CHARS:
+        return None
+    spelled = " ".join(text.translate(_PLAIN).split())
+    spelled = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", spelled)  # as accountants write a debit
+    if not (found := _AMOUNT.fullmatch(spelled)):
         return None
     digits, sign = found[4].strip(), found[1] + found[3]
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):

@@ -15,16 +15,15 @@ _OUR_HEADERS = {"cache-control": "no-cache", "pragma": "no-cache", "user-agent":
 
 def address(value: object) -> str:
     """Unlike `config.url`, it may have a query, and keeps a final slash."""
-    found = config.text(value)
-    parts = urlsplit(found)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if not web.is_address(found := config.text(value)):
         raise ValueError('must be an address such as "https://example.org/status"')
     if re.search(r"\s", found):
         raise ValueError("holds a space. Write it as %20.")
+    host = urlsplit(found).hostname or ""
     try:
-        parts.hostname.encode("idna")
+        host.encode("idna")
     except UnicodeError:
-        raise ValueError(f"{parts.hostname!r} cannot be the name of a host") from None
+        raise ValueError(f"{host!r} cannot be the name of a host") from None
     return found
 
 

@@ -1,6 +1,7 @@
 """What every check has. A check is its table in the config, and keeps no state of its own."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,10 @@ M = TypeVar("M", bound=Struct)
 
 
 def name(value: object) -> str:
-    if not re.fullmatch(r"\w[\w .-]{0,63}", found := config.text(value)):
+    found = config.text(value)
+    # Hindi and Thai cannot be written without marks, and macOS makes accents of them.
+    letters = "".join("a" if unicodedata.category(each)[0] == "M" else each for each in found)
+    if not re.fullmatch(r"\w[\w .-]{0,63}", letters):
         raise ValueError("must be up to 64 letters, digits, spaces, dots, - and _")
     return found
 

@@ -45,6 +45,7 @@ class _Read(NamedTuple):
 
 class FileCheck(Stamped, frozen=True, kw_only=True):
     path: Path
+    encoding: texts.Encoding | None = None
     may_vanish: Annotated[tuple[str, ...], config.strings] = ()
     at: Annotated[Expression, conditions.picker(_VARIABLES)] | None = None
     expect: Annotated[Conditions, conditions.parser(_VARIABLES)] = ()
@@ -95,7 +96,8 @@ class FileCheck(Stamped, frozen=True, kw_only=True):
                 digest.update(chunk)
             values["sha256"] = digest.hexdigest()
         if wanted & {"text", "json"}:
-            values["text"] = text = texts.decode(disk.read(self.path, _TEXT_BYTES)).strip()
+            data = disk.read(self.path, _TEXT_BYTES)
+            values["text"] = text = texts.of_file(data, self.encoding).strip()
             if not text:
                 raise Fault("empty-result", "it holds nothing", f"{info.st_size} bytes")
             if "json" in wanted:

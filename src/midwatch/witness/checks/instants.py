@@ -4,9 +4,8 @@ import re
 import unicodedata
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from midwatch.core import config
+from midwatch.core import config, timing
 from midwatch.witness.checks import spellings
 
 _JULIAN_DAY_OF_1970 = 2_440_587.5
@@ -15,12 +14,8 @@ _COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})?")
 
 
 def zone(value: object) -> tzinfo:
-    if (name := config.text(value)).upper() == "UTC":
-        return UTC
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError('must be the name of a zone, such as "UTC" or "Europe/Berlin"') from None
+    """UTC needs no database of zones, which a small container may lack."""
+    return UTC if config.text(value).upper() == "UTC" else timing.zone(value)
 
 
 def parse(value: object) -> datetime | None:

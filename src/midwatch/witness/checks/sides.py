@@ -53,6 +53,7 @@ class Side(Settings, frozen=True, kw_only=True):
     database: rows.Database | None = None
     query: Text | None = None
     path: Path | None = None
+    encoding: texts.Encoding | None = None
     url: Annotated[str, asking.address] | None = None
     headers: dict[str, str] = msgspec.field(default_factory=dict)
     next: Annotated[Expression, conditions.picker(_PAGE)] | None = None
@@ -73,6 +74,8 @@ class Side(Settings, frozen=True, kw_only=True):
             asking.vet(self.url, self.headers)
         elif self.headers or self.next:
             raise ValueError("`headers` and `next` go with `url`")
+        if self.encoding and not self.path:
+            raise ValueError("`encoding` goes with `path`")
         if self.cursor and not self.next:
             raise ValueError("`cursor` needs `next`, an expression that gives its value")
 
@@ -107,7 +110,8 @@ class Side(Settings, frozen=True, kw_only=True):
 
     def _from_file(self, path: Path) -> Iterable[Record]:
         needed = [*self.key, *self.value, *([self.at] if self.at else [])]
-        return tables.from_text(texts.decode(disk.read(path, _FILE_BYTES)), self.items, needed)
+        text = texts.of_file(disk.read(path, _FILE_BYTES), self.encoding)
+        return tables.from_text(text, self.items, needed)
 
     async def _pages(self, first: str, look: Look, within_s: float) -> AsyncIterator[list[Record]]:
         deadline = asyncio.get_running_loop().time() + within_s

@@ -9,13 +9,19 @@ from datetime import date, datetime, timedelta, timezone
 
 _MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 _MAIL_ZONES_H = dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0) | {
-    **{"EST": -5, "CST": -6, "MST": -7, "PST": -8},
-    **{"EDT": -4, "CDT": -5, "MDT": -6, "PDT": -7},
+    "EST": -5,
+    "CST": -6,
+    "MST": -7,
+    "PST": -8,
+    "EDT": -4,
+    "CDT": -5,
+    "MDT": -6,
+    "PDT": -7,
 }
 
 _ISO = re.compile(
     r"\d{4}(-\d\d-\d\d|\d{4}|-?W\d\d-?\d)"
-    r"([T _-]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(Z|[+-]\d\d(:?\d\d){0,2})?)?"
+    r"([T _-]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|UTC|GMT|[+-]\d\d(:?\d\d){0,2}))?)?"
 )
 # A weekday; and the names that JavaScript, Java and Go add after an offset.
 _ASIDES = re.compile(
@@ -47,7 +53,7 @@ def read(text: str) -> datetime:
     """Raises ValueError."""
     text = _ASIDES.sub("", " ".join(text.upper().split()))
     if _ISO.fullmatch(text):
-        return datetime.fromisoformat(text)
+        return datetime.fromisoformat(re.sub(" ?(Z|UTC|GMT)$", "Z", re.sub(" (?=[+-])", "", text)))
     for form in _FORMS:
         if found := form.fullmatch(text):
             parts = found.groupdict("")

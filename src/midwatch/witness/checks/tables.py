@@ -121,6 +121,8 @@ def _header(lines: Iterator[str], needed: Collection[str]) -> tuple[list[str], s
                 if twice := [name for name in needed if header.count(name) > 1]:
                     raise CannotTell(f"it has two columns named {twice[0]!r}")
                 return header, delimiter, number
+    if "\0" in first:
+        raise Fault("malformed", "it is not text. Export a spreadsheet as CSV, unpack an archive")
     columns = ", ".join(needed)
     raise Fault("malformed", f"no line at its top names the columns {columns}", excerpt(first))
 

@@ -4,34 +4,30 @@ import codecs
 import re
 from collections.abc import Callable
 from html.parser import HTMLParser
+from json import detect_encoding
+from typing import Annotated
 
 import msgspec
 
+from midwatch.core import config
 from midwatch.core.expressions import Failed
 from midwatch.core.secrets import excerpt
 from midwatch.witness.checks.probe import Fault
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _DECLARED = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.I)
+_PROBE = b"<a b=+1>\\u0041"  # which any charset of a page leaves as it is
 _INLINE = frozenset(["a", "abbr", "b", "code", "em", "i", "mark", "small", "span", "strong", "u"])
 _UNSEEN = frozenset(["noscript", "script", "style", "template", "title"])
 
 
 def decode(data: bytes, charset: str | None = None) -> str:
     """By its byte order mark, the charset that it came with or names, UTF-8, or Windows-1252."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace").lstrip("\ufeff")
-    if not charset and (declared := _DECLARED.search(data[:2048])):
+    # A log that was truncated under its writer begins with NULs.
+    if (unicode := detect_encoding(data)) != "utf-8" and any(data[:4]):
+        return data.decode(unicode, "replace").lstrip("\ufeff")
+    # Only markup speaks for itself: JSON or a table may quote someone else's.
+    if not charset and data.lstrip()[:1] == b"<" and (declared := _DECLARED.search(data[:2048])):
         charset = declared[1].decode()
-    if not charset and data[:4].count(0) == 2 and data[:4:2].count(0) != 1:
-        charset = "utf-16-le" if data[0] else "utf-16-be"
     if charset and _is_specific(charset):
         return data.decode(charset, "replace")
     # A file that is being written may end in the middle of a character; a response does not.
@@ -45,12 +41,32 @@ def decode(data: bytes, charset: str | None = None) -> str:
 
 
 def _is_specific(charset: str) -> bool:
-    """Servers say Latin-1 or ASCII of anything, and some name what is no charset at all."""
+    """Servers say Latin-1 or ASCII of anything, XML says UTF-16 after it was saved otherwise, and
+    some name what is no charset at all."""
     try:
-        b"test".decode(charset, "replace")
-        return codecs.lookup(charset).name not in ("ascii", "iso8859-1", "utf-8")
+        is_vague = codecs.lookup(charset).name in ("ascii", "iso8859-1", "utf-8")
+        return not is_vague and _PROBE.decode(charset, "replace") == _PROBE.decode()
     except (LookupError, ValueError):
         return False
+
+
+def _encoding(value: object) -> str:
+    try:
+        "test".encode(name := config.text(value)).decode(name)
+    except (LookupError, UnicodeError):
+        raise ValueError('must be the name of an encoding, such as "cp1251" or "gbk"') from None
+    return name
+
+
+Encoding = Annotated[str, _encoding]
+
+
+def of_file(data: bytes, encoding: str | None) -> str:
+    """Raises Fault where it is not in the `encoding` that the config gives."""
+    try:
+        return data.decode(encoding).lstrip("\ufeff") if encoding else decode(data)
+    except UnicodeError as error:
+        raise Fault("malformed", f"it is not saved as {encoding}", str(error)) from None
 
 
 def json(text: str, number: Callable[[str], object] = float) -> object:

@@ -47,6 +47,15 @@ def remote_host(url_or_host: str) -> str | None:
         return None if host == "localhost" else host
 
 
+def is_address(url: str) -> bool:
+    """urllib's own errors quote the port, which is a password where an @ is missing or late."""
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def shown(url: str) -> str:
     """Without its user, password and query, any of which may be a secret."""
     parts = urlsplit(url)
@@ -105,7 +114,7 @@ def resolve(url: str, link: str) -> str:
     """Where a link leads that the server at `url` gave. A password stays with its own server."""
     try:
         base, onward = urlsplit(url), urlsplit(urljoin(url, link))
-        if onward.scheme not in ("http", "https") or not onward.hostname or onward.port == 0:
+        if not is_address(onward.geturl()):
             raise ValueError
     except ValueError:
         raise NoAnswer("it points onward to something that is no web address") from None
