@@ -37,6 +37,7 @@ _GROUPS = {
         ("witness", "witness:app", "Check all the time, and page a person"),
         ("roles", "roles:roles", "Show whether the monitoring would fail along with the agent"),
         ("drill", "drill:app", "Break an agent on purpose, and score it"),
+        ("radar", "radar:radar", "Show a project's repair debt, from its issues"),
     ),
     "Upkeep": (
         ("backup", "backup:app", "Take a snapshot of a folder, even while its agent runs"),

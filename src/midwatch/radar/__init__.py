@@ -1,0 +1,1 @@
+"""A project's repair debt, read from its issues."""

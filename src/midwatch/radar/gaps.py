@@ -1,0 +1,67 @@
+"""What a source's rows leave out, and which figures that makes unknown or too low."""
+
+from collections.abc import Callable, Iterator
+
+from midwatch.radar.issues import Caveat, Data, Issue
+from midwatch.radar.window import Window, just_after
+
+_Fields = tuple[tuple[str, Callable[[Issue], object], str], ...]
+
+_OF_ALL: _Fields = (
+    ("no-labels", lambda i: i.labels, "have no labels field, so no rule on labels can fit them"),
+    ("no-titles", lambda i: i.title or None, "have no title, so no keyword can class them"),
+    ("no-comments", lambda i: i.comments, "have no count of comments"),
+    ("no-updates", lambda i: i.updated_at, "do not say when they were last active"),
+)
+_OF_CLOSED: _Fields = (
+    ("no-closers", lambda i: i.closer, "do not say who closed them, so a bot may have"),
+    ("no-reasons", lambda i: i.reason, "have no stated reason"),
+)
+
+
+def caveats(data: Data, window: Window, *, has_unknown_fixes: bool) -> Iterator[Caveat]:
+    issues = data.issues
+    yield from _coverage(data, window)
+    if stateless := sum(issue.is_open is None for issue in issues):
+        said = f"{_share(stateless, issues, 'issues')} do not say whether they are open."
+        yield Caveat("no-state", f"{said} With gh, add state,closedAt to --json.", partial=True)
+    if undated := sum(issue.is_open is False and not issue.closed_at for issue in issues):
+        said = f"{undated:,} closed issue(s) do not say when, and are counted in no period."
+        yield Caveat("no-closing-dates", f"{said} With gh, add closedAt to --json.", partial=True)
+    closed = [issue for issue in issues if window.holds(issue.closed_at)]
+    yield from _missing(issues, "issues", _OF_ALL)
+    yield from _missing(closed, "closures", _OF_CLOSED)
+    if has_unknown_fixes or any(issue.has_fix is None for issue in closed):
+        how = (
+            "With gh, add closedByPullRequestsReferences to --json."
+            if data.is_dump
+            else "They come from GraphQL, which needs GITHUB_TOKEN."
+        )
+        said = "Links to fix PRs are missing, so a fix shows only where a label or a PR claims it."
+        yield Caveat("no-links", f"{said} {how}")
+
+
+def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
+    if data.taken_at is None:
+        return
+    # A quiet project's dump may have been saved long after its newest event.
+    latest = just_after(max(data.taken_at, data.saved_at or data.taken_at))
+    if (window.until - latest).days > 0 or window.since >= latest:
+        said = "The data was taken before the window ends, so later events are missing."
+        yield Caveat("ends-early", said, partial=True)
+    if window.until <= data.taken_at:
+        said = (
+            "The window ends before the data does. Open issues are still as they were when it "
+            "was taken, and issues that were active again later are missing from new-or-active."
+        )
+        yield Caveat("past-window", said)
+
+
+def _missing(issues: list[Issue], what: str, fields: _Fields) -> Iterator[Caveat]:
+    for code, field, meaning in fields:
+        if count := sum(field(issue) is None for issue in issues):
+            yield Caveat(code, f"{_share(count, issues, what)} {meaning}.")
+
+
+def _share(count: int, issues: list[Issue], what: str) -> str:
+    return f"The {what}" if count == len(issues) else f"{count:,} of {len(issues):,} {what}"

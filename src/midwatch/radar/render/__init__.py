@@ -1,0 +1,1 @@
+"""A report for people. `layout` decides what is said, and each of the others how."""

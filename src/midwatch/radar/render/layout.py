@@ -1,0 +1,279 @@
+"""What a report says to a person, and in which order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+from midwatch.radar.render.blocks import Block, Cell, Chart, Heading, Link, Quoted, Table, Text
+from midwatch.radar.report import Backlog, Cited, Correction, Flow, Project, Report, Shift
+from midwatch.radar.window import Step
+
+_UNKNOWN = "unknown"
+_PERIODS = {"day": "%Y-%m-%d", "week": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
+_KINDS = {
+    "fixed": "Fixed by a PR or commit",
+    "completed": "Completed, with no fix seen",
+    "not_planned": "Not planned",
+    "duplicate": "Duplicate",
+    "stale": "Stale",
+    "bot": "By a bot, with no fix seen",
+    "unknown": "No reason given",
+}
+
+
+def layout(report: Report) -> Iterator[Block]:
+    yield Heading("Issue radar", 1)
+    yield Text(f"Events from {_time(report.since)} up to {_time(report.until)}.")
+    yield Text(report.heuristics)
+    if len(report.projects) > 1:
+        yield Heading("Side by side", 2)
+        yield _summary(report.projects)
+    for project in report.projects:
+        yield Heading(project.name, 2)
+        yield from _provenance(project)
+        if len(report.projects) == 1:
+            yield _summary([project])
+        yield from _over_time(project, report.step)
+        for section in (_change, _closures, _urgent, _awaiting, _discussed, _classes):
+            yield from section(project)
+
+
+def _summary(projects: Sequence[Project]) -> Table:
+    lines: dict[str, Callable[[Project], str]] = {
+        "Opened": lambda p: _number(p.opened),
+        "Closed": lambda p: _number(p.closed),
+        "Opened per closed": lambda p: _ratio(p.ratio, p),
+        "New or active per closed": _active,
+        "The same, in the last 24 h": lambda p: _active(p.last_day) if p.last_day else _UNKNOWN,
+        "Open": lambda p: _number(p.open),
+    }
+    if len(projects) > 1:
+        lines = {"Data taken": _taken, "Coverage": _coverage} | lines | _compared(projects)
+    rows = [(title, *map(figure, projects)) for title, figure in lines.items()]
+    return Table(("Issues", *(project.name for project in projects)), rows)
+
+
+def _compared(projects: Sequence[Project]) -> dict[str, Callable[[Project], str]]:
+    def kind(name: str) -> Callable[[Project], str]:
+        return lambda p: _number(p.closures.by_kind[name] if p.closures else None)
+
+    def urgent(name: str) -> Callable[[Project], str]:
+        return lambda p: _brief(p.urgent[name] if p.urgent else None)
+
+    def defects(name: str) -> Callable[[Project], str]:
+        def figure(project: Project) -> str:
+            if not project.classes:
+                return _UNKNOWN
+            found = project.classes[name]
+            return f"{_share(found.density)}, {_days(found.median_days_to_fix)}"
+
+        return figure
+
+    return (
+        {_KINDS[name]: kind(name) for name in ("fixed", "stale", "bot")}
+        | {f"Open {name}": urgent(name) for each in projects for name in each.urgent or ()}
+        | {"Awaiting a decision": lambda p: _brief(p.awaiting_decision)}
+        | {f"{n}: share, time to fix": defects(n) for each in projects for n in each.classes or ()}
+    )
+
+
+def _provenance(project: Project) -> Iterator[Block]:
+    saved = f"; the file was saved {_time(project.saved_at)}" if project.saved_at else ""
+    yield Text(
+        f"Data taken {_taken(project)}, from a dump, which dates itself only by its newest "
+        f"event{saved}."
+        if project.source == "dump"
+        else f"Data taken {_taken(project)}, from GitHub."
+    )
+    spread = f" of {len(project.repos):,} repositories" * (len(project.repos) > 1)
+    yield Text(
+        f"{project.issues:,} issue(s){spread} were read; {project.pull_requests_left_out:,} pull "
+        f"request(s) and {project.repeats_left_out:,} repeated row(s) are left out."
+    )
+    for caveat in sorted(project.caveats, key=lambda caveat: not caveat.partial):
+        yield Text(f"{'PARTIAL' if caveat.partial else 'Note'}: {caveat.detail}", caveat.partial)
+    if done := project.verification:
+        yield Text(
+            f"Verified {_time(done.at)}: {done.read:,} cited issue(s) were read again, and "
+            f"{len(done.corrected):,} corrected."
+        )
+        if done.links_unread:
+            yield Text(f"Note: Their fix PRs were not looked up again: {done.links_unread}.")
+        if done.unread:
+            yield Text(f"NOT VERIFIED: {len(done.unread):,} could not be read.", is_warning=True)
+        rows = [(_name(each, project), each.detail) for each in done.corrected]
+        rows += [(_name(each, project), f"not read: {each.detail}") for each in done.unread]
+        if rows:
+            yield Table(("Issue", "On reading it again"), rows)
+
+
+def _over_time(project: Project, step: Step) -> Iterator[Block]:
+    if not project.periods:
+        return
+    yield Heading(f"Opened and closed, by {step}", 3)
+    labels = [period.since.strftime(_PERIODS[step]) for period in project.periods]
+    yield Chart(project.periods, labels)
+    yield Table(
+        ("From", "Opened", "Closed", "Ratio", "Open at end", "New or active per closed"),
+        [
+            (label, *map(_number, (p.opened, p.closed)), _ratio(p.ratio, p), *_later_columns(p))
+            for label, p in zip(labels, project.periods, strict=True)
+        ],
+    )
+
+
+def _later_columns(period: Flow) -> tuple[str, str]:
+    return _number(period.open_at_end), _active(period)
+
+
+def _change(project: Project) -> Iterator[Block]:
+    if not (change := project.change):
+        return
+    yield Heading(f"Since the snapshot of {_time(change.since)}", 3)
+    shifts = {
+        "Open": change.open,
+        "Urgent": change.urgent,
+        "Awaiting a decision": change.awaiting_decision,
+    }
+    rows = [(title, *_shift(shift)) for title, shift in shifts.items()]
+    yield Table(("Issues", "Then", "Now", "Change"), rows)
+    absent = f", and {change.absent:,} are no longer in the data" * bool(change.absent)
+    yield Text(f"{change.newly_open:,} are new or reopened; {change.closed:,} were closed{absent}.")
+    yield from _issues(change.newly_urgent, project, "Newly urgent")
+
+
+def _shift(shift: Shift | None) -> tuple[str, ...]:
+    if shift is None:
+        return (_UNKNOWN,) * 3
+    return f"{shift.before:,}", f"{shift.now:,}", f"{shift.now - shift.before:+,}"
+
+
+def _closures(project: Project) -> Iterator[Block]:
+    yield Heading("Closures", 3)
+    if not project.closures or not project.closed:
+        yield _nothing(project.closures)
+        return
+    stated = (f"{n:,} {r.replace('_', ' ')}" for r, n in project.closures.by_reason.items() if n)
+    yield Text(f"By GitHub's reason: {', '.join(stated)}.")
+    rows = [
+        (_KINDS[kind], _number(n), _share(None if n is None else n / project.closed))
+        for kind, n in project.closures.by_kind.items()
+    ]
+    yield Table(("Kind (heuristic)", "Issues", "Share"), rows)
+
+
+def _urgent(project: Project) -> Iterator[Block]:
+    for name, backlog in (project.urgent or {"urgent": None}).items():
+        yield Heading(f"Open {name} issues", 3)
+        yield from _backlog(backlog, project)
+
+
+def _awaiting(project: Project) -> Iterator[Block]:
+    yield Heading("Awaiting a decision", 3)
+    yield from _backlog(project.awaiting_decision, project)
+
+
+def _backlog(backlog: Backlog | None, project: Project) -> Iterator[Block]:
+    if not backlog or not backlog.count:
+        yield _nothing(backlog)
+        return
+    fixes = [] if backlog.without_fix is None else [f"{backlog.without_fix:,} without a fix PR."]
+    if backlog.fix_unknown:
+        fixes.append(f"Could not tell whether {backlog.fix_unknown:,} have a fix PR.")
+    ages = f"median age {_days(backlog.median_age_days)}, oldest {_days(backlog.oldest_days)}"
+    yield Text(" ".join((f"{backlog.count:,} open; {ages}.", *fixes)))
+    yield from _issues(backlog.issues, project)
+    if rest := backlog.count - len(backlog.issues):
+        yield Text(f"And {rest:,} more, which a larger --top shows.")
+
+
+def _discussed(project: Project) -> Iterator[Block]:
+    yield Heading("Most discussed", 3)
+    if not project.most_discussed:
+        yield _nothing(project.most_discussed)
+        return
+    rows = [
+        (_link(cited, project), _number(cited.comments), cited.state, Quoted(cited.title))
+        for cited in project.most_discussed
+    ]
+    yield Table(("Issue", "Comments", "State", "Title"), rows)
+
+
+def _classes(project: Project) -> Iterator[Block]:
+    yield Heading("Classes of defect", 3)
+    if not project.classes:
+        yield _nothing(project.classes)
+        return
+    rows = [
+        (
+            *(name, _number(each.opened), _share(each.density)),
+            *map(_number, (each.open, each.fixed)),
+            *map(_days, (each.median_days_to_fix, each.p90_days_to_fix)),
+        )
+        for name, each in project.classes.items()
+    ]
+    yield Table(
+        ("Class (heuristic)", "Opened", "Share", "Open", "Fixed", "Median to fix", "90% in"), rows
+    )
+
+
+def _issues(issues: list[Cited], project: Project, what: str = "Issue") -> Iterator[Block]:
+    rows = [(_link(c, project), _days(c.age_days), c.fix, Quoted(c.title)) for c in issues]
+    if rows:
+        yield Table((what, "Age", "Fix PR", "Title"), rows)
+
+
+def _nothing(figures: object) -> Text:
+    return Text("Could not tell from this data." if figures is None else "None in this data.")
+
+
+def _link(cited: Cited, project: Project) -> Cell:
+    return Link(_name(cited, project), cited.url)
+
+
+def _name(issue: Cited | Correction, project: Project) -> str:
+    return f"{issue.repo * (len(project.repos) > 1)}#{issue.number}"
+
+
+def _taken(project: Project) -> str:
+    if project.taken_at is None:
+        return "at an unknown time"
+    return _time(project.taken_at) + " or later" * (project.source == "dump")
+
+
+def _coverage(project: Project) -> str:
+    return "PARTIAL" if project.partial else "no gap seen"
+
+
+def _brief(backlog: Backlog | None) -> str:
+    if not backlog or not backlog.count:
+        return "0" if backlog else _UNKNOWN
+    return f"{backlog.count:,}, median age {_days(backlog.median_age_days)}"
+
+
+def _active(flow: Flow) -> str:
+    if flow.new_or_active is None:
+        return _UNKNOWN
+    quotient = "" if flow.active_ratio is None else f" = {flow.active_ratio:.2f}"
+    return f"{flow.new_or_active:,} : {flow.closed:,}{quotient}"
+
+
+def _ratio(value: float | None, flow: Flow) -> str:
+    if value is None:
+        return _UNKNOWN if flow.closed is None else "none closed"
+    return f"{value:.2f}"
+
+
+def _number(value: int | None) -> str:
+    return _UNKNOWN if value is None else f"{value:,}"
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def _days(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.{0 if value >= 10 else 1}f} d"
+
+
+def _time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
