@@ -11,6 +11,7 @@ import msgspec
 import platformdirs
 
 from midwatch.core.errors import Unavailable, describe
+from midwatch.core.limits import storable
 from midwatch.radar.issues import Caveat, Issue
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ def opened(folder: Path, source: str) -> Iterator[Cache]:
         db = _connect(str(path))
     except (OSError, apsw.Error) as error:
         said = f"{path} cannot be used ({describe(error)}), so nothing is kept for the next run."
-        db, caveats = _connect(":memory:"), [Caveat("no-cache", said)]
+        db, caveats = _connect(":memory:"), [Caveat("no-cache", storable(said))]
     try:
         with closing(db):
             yield Cache(db, caveats)

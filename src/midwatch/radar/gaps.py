@@ -1,9 +1,12 @@
 """What a source's rows leave out, and which figures that makes unknown or too low."""
 
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
 from midwatch.radar.issues import Caveat, Data, Issue
 from midwatch.radar.window import Window, just_after
+
+_SLACK = timedelta(hours=1)  # projects side by side are fetched one after another
 
 _Fields = tuple[tuple[str, Callable[[Issue], object], str], ...]
 
@@ -46,7 +49,7 @@ def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
         return
     # A quiet project's dump may have been saved long after its newest event.
     latest = just_after(max(data.taken_at, data.saved_at or data.taken_at))
-    if (window.until - latest).days > 0 or window.since >= latest:
+    if window.until - latest > _SLACK or window.since >= latest:
         said = "The data was taken before the window ends, so later events are missing."
         yield Caveat("ends-early", said, partial=True)
     if window.until <= data.taken_at:

@@ -29,7 +29,9 @@ class Judge:
         if issue.has_fix is not None:
             return "linked" if issue.has_fix else "none"
         place = issue.repo, issue.number
-        is_pending = issue.is_open and (place in self._pending or self.rules.fix_pending.fits(issue))
+        is_pending = issue.is_open and (
+            place in self._pending or self.rules.fix_pending.fits(issue)
+        )
         return "claimed" if is_pending or place in self._merged else "unknown"
 
     def closure(self, issue: Issue) -> Kind:

@@ -46,7 +46,7 @@ def read_row(row: object) -> Issue:
         created_at=created_at,
         updated_at=_instant(row, "updated_at", "updatedAt"),
         closed_at=None if is_open else closed_at,  # a reopened issue may keep its old date
-        reason=reason.lower().replace(" ", "_") or None,
+        reason=storable(reason).lower().replace(" ", "_") or None,
         labels=_labels(row),
         comments=_comments(row),
         closer=None if is_open else login(row.get("closed_by")),

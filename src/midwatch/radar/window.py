@@ -39,7 +39,9 @@ def _moment(flag: str, text: str | None, now: datetime) -> datetime | None:
         return in_utc(text)
     except ValueError:
         try:
-            return max(now.replace(microsecond=0) - timedelta(seconds=config.duration()(text)), DAWN)
+            return max(
+                now.replace(microsecond=0) - timedelta(seconds=config.duration()(text)), DAWN
+            )
         except ValueError:
             raise InvalidInput(
                 f"{flag} must be a date such as 2026-12-01, or a time ago such as 30d, not {text!r}"

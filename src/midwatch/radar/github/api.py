@@ -1,5 +1,6 @@
 """One request to GitHub, through its redirects, rate limits and bad moments."""
 
+import json
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,7 +8,6 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import aiohttp
-import msgspec
 from yarl import URL
 
 from midwatch.core import config, http
@@ -126,8 +126,8 @@ class Api:
 
     def _answer(self, response: aiohttp.ClientResponse, data: bytes) -> Answer:
         try:
-            body = msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            body = json.loads(data)
+        except (ValueError, RecursionError):
             if response.status == 200:
                 raise ValueError(f"the answer is not JSON: {excerpt(data, 60)}") from None
             body = None

@@ -162,7 +162,10 @@ def _closures(project: Project) -> Iterator[Block]:
 
 
 def _urgent(project: Project) -> Iterator[Block]:
-    for name, backlog in (project.urgent or {"urgent": None}).items():
+    if project.urgent is None:
+        yield Heading("Open urgent issues", 3)
+        yield _nothing(None)
+    for name, backlog in (project.urgent or {}).items():
         yield Heading(f"Open {name} issues", 3)
         yield from _backlog(backlog, project)
 
