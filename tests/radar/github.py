@@ -40,7 +40,7 @@ class FakeGitHub(FakeServer):
         self.requests, self.statuses = [], []
 
     def add(self, *rows):
-        self.rows |= {row["number"]: row for row in rows}
+        self.rows |= {row["number"]: dict(row) for row in rows}
 
     def now(self):
         return instant(self.clock.now_ms() + self.skew_s * 1000)

@@ -31,6 +31,7 @@ SHAPES = {
     "gh": lambda rows: json.dumps([as_gh(row) for row in rows]),
 }
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_TITLES = st.lists(st.sampled_from('[]{}",\\\n\x00u\ufeff消\U0001f99e'), max_size=9).map("".join)
 quick = settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
@@ -47,7 +48,7 @@ def test_every_shape_gives_the_same_issues_in_every_encoding(save, shape):
 
 
 @quick
-@given(st.lists(st.text(max_size=9), max_size=4), st.sampled_from(list(SHAPES)), st.integers(1, 99))
+@given(st.lists(_TITLES, max_size=4), st.sampled_from(list(SHAPES)), st.integers(1, 99))
 def test_it_does_not_matter_where_the_chunks_end(save, titles, shape, chunk):
     rows = [issue(n, title=t, locked=False, score=-1.5e-7) for n, t in enumerate(["", *titles])]
     with patch.object(stream, "CHUNK_CHARS", chunk):

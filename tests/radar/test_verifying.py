@@ -9,7 +9,7 @@ def details(corrections):
 
 async def test_cited_issues_are_corrected_and_so_are_those_that_move_up(github, project):
     rows = [issue(n, n, None, "P0") for n in range(1, 9)]
-    github.add(*map(dict, rows), issue(90, 4))
+    github.add(*rows, issue(90, 4))
     github.close(1)
     github.edit(2, labels=[{"name": "P3"}])
     github.deleted.add(3)

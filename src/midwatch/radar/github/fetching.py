@@ -2,7 +2,7 @@
 
 The first run walks the list: all of it, or what is open and what was updated since the window's
 start. Every run then walks the updates, which also catches whatever changed on a page that had
-already been read. Walks go by time of creation, in which order an update moves no row.
+already been read. The list is walked by time of creation, in which an update moves no row.
 """
 
 from datetime import datetime, timedelta
@@ -95,7 +95,9 @@ class _Fetcher:
         await self._finish_walks()
 
     def _plan(self, which: str, since: datetime, *, is_of_updates: bool = False) -> None:
-        query = {"state": which, "sort": "created", "direction": "desc"}
+        # An ETag speaks for the first page only, so that is where any update must show.
+        order = "updated" if is_of_updates else "created"
+        query = {"state": which, "sort": order, "direction": "desc"}
         query |= {"since": f"{since:%Y-%m-%dT%H:%M:%SZ}"} if since > DAWN else {}
         url = self._api.root / "repos" / self._repo / "issues" % query % {"per_page": _PAGE_ROWS}
         self.state.walks.append(_Walk(str(url), str(url), is_of_updates))
