@@ -26,6 +26,12 @@ async def test_the_change_is_from_the_last_snapshot_or_from_a_baseline(project, 
         await project(THEN, baseline=elsewhere)
 
 
+async def test_a_change_from_partial_data_says_so(project):
+    await project(THEN[:2])
+    assert (await project(THEN)).change.partial
+    assert not (await project(NOW)).change.partial
+
+
 async def test_an_edit_of_the_rules_is_no_change(github, project, save, clock):
     github.add(*THEN)
     first = await project()

@@ -1,5 +1,6 @@
 """The figures, against cases worked by hand and a naive count."""
 
+import os
 from datetime import timedelta, timezone
 
 import pytest
@@ -72,6 +73,12 @@ async def test_no_period_is_shown_past_the_data(project):
     found = await project([issue(1, 0, 1), issue(2, 2)], since="1970-01-01", until="2999-01-01")
     assert [period.opened for period in found.periods] == [1, 0, 1]
     assert found.partial and "ends-early" in codes(found)
+
+
+async def test_a_fresh_copy_of_an_old_dump_does_not_pass_for_a_quiet_project(project, save):
+    os.utime(path := save([issue(1, 0, 1), issue(2)]), (START.timestamp() + 90 * 86_400,) * 2)
+    assert "quiet-end" in codes(await project(path, until=day(30)))
+    assert (await project(path, since=day(30))).partial
 
 
 @pytest.mark.parametrize(

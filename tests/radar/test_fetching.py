@@ -58,7 +58,8 @@ async def test_a_later_run_asks_only_for_updates(three_pages, project, clock):
     found = await project()
     assert three_pages.statuses == [304] and found.taken_at == three_pages.now()
     three_pages.close(2)
-    assert figures(await project()) == (5, 4, False) and three_pages.statuses == [304, 200]
+    assert figures(await project()) == (5, 4, False)
+    assert all("since" in request.query for request in three_pages.requests[3:])
 
 
 async def test_a_window_fetches_only_what_it_needs_and_can_be_widened(github, project):

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from midwatch.core.errors import InvalidInput
-from midwatch.radar.issues import Caveat, Data, Issue
+from midwatch.radar.issues import Data, Issue
 from midwatch.radar.judging import Judge
 from midwatch.radar.report import Change, Shift
 
@@ -16,13 +16,15 @@ class Snapshot(Struct, frozen=True):
 
     taken_at: datetime
     open: list[Issue]
+    is_partial: bool
 
 
 def snapshot(data: Data) -> Snapshot | None:
     issues = data.issues
     if data.taken_at is None or any(issue.is_open is None for issue in issues):
         return None
-    return Snapshot(data.taken_at, [issue for issue in issues if issue.is_open])
+    is_partial = any(caveat.partial for caveat in data.caveats)
+    return Snapshot(data.taken_at, [issue for issue in issues if issue.is_open], is_partial)
 
 
 def from_baseline(baseline: Data, data: Data) -> Snapshot:
@@ -31,9 +33,6 @@ def from_baseline(baseline: Data, data: Data) -> Snapshot:
         raise InvalidInput("--baseline must hold issues that say whether they are open")
     if data.taken_at and before.taken_at > data.taken_at:
         raise InvalidInput("--baseline is newer than the source. Name them the other way round")
-    if any(caveat.partial for caveat in baseline.caveats):
-        said = "The baseline may be capped or filtered, so the change may be overstated."
-        data.caveats.append(Caveat("partial-baseline", said))
     return before
 
 
@@ -55,6 +54,7 @@ def since(before: Snapshot, issues: list[Issue], judge: Judge, top: int) -> Chan
     risen.sort(key=identity, reverse=True)
     return Change(
         since=before.taken_at,
+        partial=before.is_partial,
         open=Shift(len(before.open), len(now)),
         urgent=shift(judge.rules.priority),
         awaiting_decision=shift(judge.rules.decision.fits),

@@ -49,10 +49,13 @@ def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
         return
     # A quiet project's dump may have been saved long after its newest event.
     latest = just_after(max(data.taken_at, data.saved_at or data.taken_at))
-    if window.until - latest > _SLACK or window.since >= latest:
-        said = "The data was taken before the window ends, so later events are missing."
+    if window.until - latest > _SLACK or window.since > data.taken_at:
+        said = "The data ends before the window does, so later events may be missing."
         yield Caveat("ends-early", said, partial=True)
-    if window.until <= data.taken_at:
+    elif (quiet_days := (window.until - data.taken_at).days) > 0:
+        said = f"The dump has no event in the window's last {quiet_days:,} day(s). Is it older?"
+        yield Caveat("quiet-end", said)
+    elif window.until <= data.taken_at:
         said = (
             "The window ends before the data does. Open issues are still as they were when it "
             "was taken, and issues that were active again later are missing from new-or-active."

@@ -71,6 +71,7 @@ class Shift(Struct):
 
 class Change(Struct):
     since: datetime
+    partial: bool  # the earlier data was
     open: Shift
     urgent: Shift | None
     awaiting_decision: Shift | None

@@ -129,6 +129,8 @@ def _change(project: Project) -> Iterator[Block]:
     if not (change := project.change):
         return
     yield Heading(f"Since the snapshot of {_time(change.since)}", 3)
+    if change.partial:
+        yield Text("PARTIAL: That snapshot may have been capped or filtered.", is_warning=True)
     shifts = {
         "Open": change.open,
         "Urgent": change.urgent,
