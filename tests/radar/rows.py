@@ -51,7 +51,7 @@ def as_gh(row, *fields):
         "labels": row["labels"],
         "state": row["state"].upper(),
         "stateReason": (row["state_reason"] or "").upper(),
-        "comments": [{"body": "Me too"}] * row["comments"],
+        "comments": [{"body": "Me too"}] * int(row["comments"]),
         "createdAt": row["created_at"],
         "updatedAt": row["updated_at"],
         "closedAt": row["closed_at"] or (None if row["number"] % 2 else "0001-01-01T00:00:00Z"),

@@ -1,3 +1,6 @@
+from contextlib import closing
+
+import apsw
 import pytest
 
 from midwatch.core.errors import InvalidInput
@@ -30,6 +33,15 @@ async def test_a_change_from_partial_data_says_so(project):
     await project(THEN[:2])
     assert (await project(THEN)).change.partial
     assert not (await project(NOW)).change.partial
+
+
+async def test_a_damaged_snapshot_is_named_and_does_not_stop_the_report(project, tmp_path):
+    await project(THEN)
+    (kept,) = (tmp_path / "cache").iterdir()
+    with closing(apsw.Connection(str(kept))) as db:
+        db.execute("UPDATE notes SET value = x'00'")
+    found = await project(NOW)
+    assert (found.opened, found.change) == (6, None) and kept.name in found.caveats[0].detail
 
 
 async def test_an_edit_of_the_rules_is_no_change(github, project, save, clock):

@@ -16,7 +16,7 @@ from tests.radar.rows import as_gh, day, issue, pull
 
 ROWS = [
     issue(1, 0, 2, "P1", title='消息丢失 "[]" \U0001f99e', comments=2),
-    issue(2, 1),
+    issue(2, 1, comments=0.0),
     issue(3, 1, 3, state_reason="not_planned"),
 ]
 SHAPES = {

@@ -34,33 +34,49 @@ def default_folder() -> Path:
 
 
 class Cache:
+    """Each method raises Unavailable if the file fails."""
+
     def __init__(self, db: apsw.Connection, caveats: Iterable[Caveat] = ()) -> None:
         self._db = db
         self.caveats = list(caveats)
 
     def note(self, name: str, shape: type[T]) -> T | None:
-        found = self._db.execute("SELECT value FROM notes WHERE name = ?", (name,)).get
-        return None if found is None else msgspec.msgpack.decode(found, type=shape)
+        with self._transaction() as db:
+            found = db.execute("SELECT value FROM notes WHERE name = ?", (name,)).get
+            return None if found is None else msgspec.msgpack.decode(found, type=shape)
 
     def rows(self) -> list[Issue]:
         decoder = msgspec.msgpack.Decoder(Issue)
-        return [decoder.decode(row) for (row,) in self._db.execute("SELECT row FROM issues")]
+        with self._transaction() as db:
+            return [decoder.decode(row) for (row,) in db.execute("SELECT row FROM issues")]
 
     def count(self) -> int:
-        return int(self._db.execute("SELECT count(*) FROM issues").get)
+        with self._transaction() as db:
+            return int(db.execute("SELECT count(*) FROM issues").get)
 
     def write(self, rows: Iterable[Issue] = (), notes: Mapping[str, object] = {}) -> None:
-        """In one transaction, so that a cursor is never ahead of its rows."""
+        """Together, so that a cursor is never ahead of its rows."""
         encode = msgspec.msgpack.encode
         packed = [(row.number, row.last_event_at.timestamp(), encode(row)) for row in rows]
-        with self._db:
-            self._db.executemany(_KEEP_LATEST, packed)
+        with self._transaction() as db:
+            db.executemany(_KEEP_LATEST, packed)
             for name, value in notes.items():
-                self._db.execute("REPLACE INTO notes VALUES (?, ?)", (name, encode(value)))
+                db.execute("REPLACE INTO notes VALUES (?, ?)", (name, encode(value)))
 
     def forget_rows(self, note: str) -> None:
-        with self._db:
-            self._db.execute("DELETE FROM issues; DELETE FROM notes WHERE name = ?", (note,))
+        with self._transaction() as db:
+            db.execute("DELETE FROM issues; DELETE FROM notes WHERE name = ?", (note,))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[apsw.Connection]:
+        try:
+            with self._db:
+                yield self._db
+        except (apsw.Error, msgspec.DecodeError) as error:
+            raise Unavailable(
+                f"The cache {self._db.filename} failed ({describe(error)}). "
+                "If the disk has room, delete that file"
+            ) from None
 
 
 @contextmanager
@@ -74,13 +90,8 @@ def opened(folder: Path, source: str) -> Iterator[Cache]:
     except (OSError, apsw.Error) as error:
         said = f"{path} cannot be used ({describe(error)}), so nothing is kept for the next run."
         db, caveats = _connect(":memory:"), [Caveat("no-cache", storable(said))]
-    try:
-        with closing(db):
-            yield Cache(db, caveats)
-    except (apsw.Error, msgspec.DecodeError) as error:
-        raise Unavailable(
-            f"the cache {path} failed ({describe(error)}). If the disk has room, delete that file"
-        ) from None
+    with closing(db):
+        yield Cache(db, caveats)
 
 
 def _connect(name: str) -> apsw.Connection:

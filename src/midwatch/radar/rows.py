@@ -83,8 +83,10 @@ def _text(row: dict[str, Any], key: str) -> str:
 def _count(value: object, key: str) -> int | None:
     if isinstance(value, str) and re.fullmatch(r"\d{1,12}", value):
         return int(value)
-    if value is None or (type(value) is int and 0 <= value < 10**12):
-        return value
+    if value is None:
+        return None
+    if (type(value) is int or type(value) is float) and 0 <= value < 10**12 and value % 1 == 0:
+        return int(value)
     raise ValueError(f"has {key} {reprlib.repr(value)}, which is not a whole number")
 
 

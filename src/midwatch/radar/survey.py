@@ -109,7 +109,10 @@ async def _project(
     data, before = source.data, None
     if source.cache:
         data.caveats += source.cache.caveats
-        before = snapshots.exchange(source.cache, data)
+        try:
+            before = snapshots.exchange(source.cache, data)
+        except Unavailable as error:
+            data.caveats.append(Caveat("no-cache", f"No snapshot was read or kept. {error}."))
     if baseline:
         before = change.from_baseline(baseline, data)
     if api and api.has_token and source.cache and not data.is_dump and not data.is_interrupted:

@@ -110,6 +110,7 @@ def _over_time(project: Project, step: Step) -> Iterator[Block]:
     if not project.periods:
         return
     yield Heading(f"Opened and closed, by {step}", 3)
+    yield Text(f"The first and the last may be only part of a {step}.")
     labels = [period.since.strftime(_PERIODS[step]) for period in project.periods]
     yield Chart(project.periods, labels)
     yield Table(
