@@ -69,6 +69,14 @@ async def test_a_window_fetches_only_what_it_needs_and_can_be_widened(github, pr
     assert figures(await project()) == (4, 2, False)
 
 
+async def test_the_last_day_is_whole_however_short_the_window(github, project, clock):
+    github.add(issue(1))
+    github.close(1)
+    clock.skip(7_200)
+    found = await project(since="1h")
+    assert (found.closed, found.last_day.closed) == (0, 1)
+
+
 async def test_a_deleted_issue_leaves_the_cache_within_a_week(three_pages, project, clock):
     await project()
     three_pages.deleted.add(2)

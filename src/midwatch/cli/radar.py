@@ -65,8 +65,9 @@ def radar(
 
     Examples
     --------
-    midwatch radar openclaw/openclaw NousResearch/hermes-agent --since 90d --html radar.html
+    midwatch radar openclaw/openclaw NousResearch/hermes-agent --since 90d
     midwatch radar issues.json --since 2026-11-01 --until 2026-12-01 --json
+    midwatch radar issues.json --verify --html radar.html
     midwatch radar --print-rules
     """
     import asyncio

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from midwatch.core.clock import Clock, instant
@@ -70,7 +70,9 @@ async def survey(
             else:
                 assert api
                 kept = stack.enter_context(caches.opened(cache_folder, f"{api.root} {source}"))
-                data = await fetch(api, source, since or window.DAWN, kept)
+                # The last day is shown whatever the window.
+                start = min(since or window.DAWN, now - timedelta(days=1))
+                data = await fetch(api, source, start, kept)
             read[source] = _Source(data, kept)
         _tell_apart(read)
         extent = window.extent([each.data for each in read.values()], now)
