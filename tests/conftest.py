@@ -31,6 +31,15 @@ def no_proxies(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def away_from_github(monkeypatch, tmp_path_factory):
+    """A test that reaches for the API without the fake is refused before it connects."""
+    monkeypatch.setenv("GITHUB_API_URL", "nowhere")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    for name in ("GITHUB_TOKEN", "GH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 async def clock():
     return SimulatedClock()

@@ -35,6 +35,9 @@ READS = [
     "drill {}",
     "drill target.toml --baseline {}",
     "drill radius {}",
+    "radar {}",
+    "radar issues.json --rules {}",
+    "radar issues.json --baseline {}",
 ]
 # And here a folder, or a file that it writes. For those, some of the paths below are no mistake.
 MAY_TAKE = [
@@ -89,6 +92,7 @@ def furnish():
     Path("gateway.toml").write_text(GATEWAY)
     Path("policy.toml").write_text('default = "allow"')
     Path("target.toml").write_text('start = "false"')
+    Path("issues.json").write_text('[{"number": 1, "created_at": "2026-11-01T00:00:00Z"}]')
     Path("runs.json").write_text('[{"messages": [{"role": "user", "content": "Hello"}]}]')
 
 

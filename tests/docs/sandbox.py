@@ -15,6 +15,7 @@ import aiohttp
 from midwatch.core.clock import Clock
 from tests.docs.pages import ROOT
 from tests.gate.support import APPROVER, REFUNDS
+from tests.radar.rows import issue
 from tests.support import openclaw
 from tests.support.attaching import Machine
 from tests.support.clock import SimulatedClock
@@ -50,18 +51,21 @@ key = "{_KEY}"
 period = "24h"
 """
 _RUNS = [{"reward": 1, "messages": [{"role": "user", "content": "Hello"}]}]
+_ISSUES = [issue(1, 0, 2), issue(2, 3)]
 _STAND_INS = ("bin/hermes", "venv/bin/pip", "work/backup.sh", "work/disk-report.sh")
 
 
 class Sandbox:
-    def __init__(self, gateway, telegram, model):
+    def __init__(self, gateway, telegram, model, github):
         self.home, self._gateway = gateway.folder, gateway
         self._telegram, self._model = telegram, model
         gateway.folder = self.work = self.home / "work"
-        own = ("HERMES", "OPENCLAW", "TELEGRAM", "XDG_", "GITHUB_", "GH_")
+        own = ("HERMES", "OPENCLAW", "TELEGRAM", "XDG_")
         self._env = {name: os.environ[name] for name in os.environ if not name.startswith(own)}
         path = (self.home / "bin", Path(sys.executable).parent, os.environ["PATH"])
         self._env |= {"HOME": str(self.home), "PATH": os.pathsep.join(map(str, path))}
+        self._env["GITHUB_API_URL"] = github.url
+        github.add(*_ISSUES)
 
     async def prepare(self):
         self._furnish()
@@ -92,6 +96,7 @@ class Sandbox:
             "http://127.0.0.1:8701": witness,
             "--idle 24h": "--idle 1s",
             "http://127.0.0.1:11434": self._model.url,
+            "openclaw/openclaw|NousResearch/hermes-agent": "acme/agent",
             "/srv/hermes": "~/.hermes",
         }
 
@@ -114,6 +119,8 @@ class Sandbox:
             "new.toml": REFUNDS,
             "witness.toml": _WITNESS,
             "runs.json": json.dumps(_RUNS),
+            "issues.json": json.dumps(_ISSUES),
+            "earlier.json": json.dumps(_ISSUES[:1]),
         }.items():
             machine.write(f"work/{name}", text)
         (self.work / "runs.json.gz").write_bytes(gzip.compress(json.dumps(_RUNS).encode()))

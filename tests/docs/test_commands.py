@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from midwatch.core.clock import Clock
 from tests.docs.pages import PAGES, commands
 from tests.docs.sandbox import Sandbox
+from tests.radar.github import FakeGitHub
 
 NOT_RUN = {
     r"^(make|pip|\. \.venv/\S+|tests/peers/offline) ": "it installs, as CI does",
@@ -23,6 +25,12 @@ EXITS = {
 _GROUPS = 3
 
 
+@pytest.fixture
+async def github():
+    async with FakeGitHub(Clock()) as fake:
+        yield fake
+
+
 def listed(table, command):
     return next((value for pattern, value in table.items() if re.search(pattern, command)), None)
 
@@ -35,8 +43,8 @@ def test_each_exception_is_still_needed():
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("group", range(_GROUPS))
-async def test_the_manual_s_commands_work(gateway, real_telegram, model, group):
-    await (sandbox := Sandbox(gateway, real_telegram, model)).prepare()
+async def test_the_manual_s_commands_work(gateway, real_telegram, model, github, group):
+    await (sandbox := Sandbox(gateway, real_telegram, model, github)).prepare()
     faults, ran = [], 0
     for page in PAGES[group::_GROUPS]:
         (unused := sandbox.home / page.stem).mkdir()

@@ -8,12 +8,8 @@ from tests.radar.github import FakeGitHub
 
 
 @pytest.fixture(autouse=True)
-def away_from_github(monkeypatch, tmp_path):
-    """A test that reaches for the API without the fake is refused before it connects."""
-    monkeypatch.setenv("GITHUB_API_URL", "nowhere")
+def own_cache(monkeypatch, tmp_path):
     monkeypatch.setattr("midwatch.radar.cache.default_folder", lambda: tmp_path / "cache")
-    for name in ("GITHUB_TOKEN", "GH_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from cyclopts import App
 
 from midwatch.cli.output import Json, Repeated, print_json, print_table, say, tell
 from midwatch.cli.radius import radius
+from midwatch.cli.saving import check_targets, save
 from midwatch.core.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -61,20 +62,12 @@ def drill(
         raise InvalidInput("name a target: midwatch, hermes, openclaw, or a file")
     named, names = [target.load(each) for each in dict.fromkeys(targets)], runner.chosen(only)
     earlier = baselines.read(baseline) if baseline else None
-    for path in filter(None, (html, junit)):
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            raise InvalidInput(f"{path} cannot be written: name a file in a folder that exists")
+    check_targets([html, junit], [*map(Path, targets), baseline])
     card = runner.run(runner.Runner(seed, _progress), named, names)
     card.regressions = baselines.regressions(earlier, card) if earlier else None
     (print_json if json else _render)(card)
-    for file, render in ((html, page.render), (junit, junits.render)):
-        try:
-            if file:
-                file.write_text(render(card), "utf-8", "replace")
-        except OSError as error:
-            tell(f"midwatch: {file} cannot be written: {error.strerror}")
-            return baselines.exit_code(card, earlier) or 3
-    return baselines.exit_code(card, earlier)
+    is_saved = save(card, (html, page.render), (junit, junits.render))
+    return baselines.exit_code(card, earlier) or (0 if is_saved else 3)
 
 
 def _progress(target: str, name: str, scored: "Scored | None") -> None:

@@ -2,21 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import Parameter
-
-from midwatch.cli.output import Json, print_json, print_table, say
+from midwatch.cli.output import Flag, Json, print_json, print_table, say, seconds, tell
+from midwatch.cli.saving import check_targets, save
 from midwatch.core.clock import Clock
-from midwatch.core.errors import InvalidInput, Unavailable
+from midwatch.core.errors import InvalidInput
 from midwatch.core.logs import harmless
 
 if TYPE_CHECKING:
     from midwatch.radar.report import Report
-
-Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
 def radar(
@@ -72,7 +69,6 @@ def radar(
     """
     import asyncio
 
-    from midwatch.core.config import duration
     from midwatch.radar import cache, survey
     from midwatch.radar.render import markdown as markdowns
     from midwatch.radar.render import page
@@ -84,43 +80,20 @@ def radar(
             raise InvalidInput("--print-rules prints TOML, and takes no source and no --json")
         sys.stdout.buffer.write(PACKAGED.read_bytes())
         return 0
-    try:
-        wait_s = duration("0s")(wait)
-    except ValueError as error:
-        raise InvalidInput(f"--wait {error}") from None
+    wait_s = seconds("--wait", wait, "0s")
     named = identify_all(sources)
-    _check_targets([markdown, html], [*named, rules, baseline])
+    check_targets([markdown, html], [*named, rules, baseline])
     request = survey.Request(named, since, until, rules, baseline, top, verify, wait_s)
-    with _progress() as tell:
-        report = asyncio.run(survey.survey(request, Clock(), cache.default_folder(), tell))
-    for file, render in ((markdown, markdowns.render), (html, page.render)):
-        try:
-            if file:
-                file.write_text(render(report), "utf-8")
-        except OSError as error:
-            raise Unavailable(f"{file} cannot be written: {error.strerror}") from None
+    with _progress() as show:
+        report = asyncio.run(survey.survey(request, Clock(), cache.default_folder(), show))
     (print_json if json else _render)(report)
-    return 3 if report.interrupted else 0
-
-
-def _check_targets(targets: list[Path | None], inputs: list[Path | str | None]) -> None:
-    taken = {path.resolve() for path in inputs if isinstance(path, Path)}
-    for path in filter(None, targets):
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            raise InvalidInput(f"{path} cannot be written: name a file in a folder that exists")
-        if path.resolve() in taken:
-            raise InvalidInput(f"{path} is named twice, and would be overwritten")
-        taken.add(path.resolve())
+    is_saved = save(report, (markdown, markdowns.render), (html, page.render))
+    return 3 if report.interrupted or not is_saved else 0
 
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
     """On standard error: one line that changes on a terminal, and line after line elsewhere."""
-
-    def tell(text: str) -> None:
-        with suppress(OSError):
-            print(harmless(text), file=sys.stderr, flush=True)
-
     if not sys.stderr.isatty():
         yield tell
         return

@@ -13,12 +13,14 @@ class Kind(NamedTuple):
     reader: str  # given a path, it only reads, and raises one of our errors or a group of them
 
 
+_RADAR_RULES = "priorities decision fix_pending stale duplicate bots not_defects classes"
 KINDS = (
     Kind("gateway", "agent agents channels models gate schedules turns", "server.checking:gateway"),
     Kind("witness", "checks recipients heartbeat trial", "server.checking:witness"),
     Kind("policy", "default rules exempt totals tools shadow cases", "gate.policy:load"),
     Kind("target", "start extends", "drill.target:read"),
     Kind("radius", "witness outside gateway recorder route", "drill.radius.live:Live"),
+    Kind("radar", _RADAR_RULES, "radar.rules:load"),
 )
 
 
