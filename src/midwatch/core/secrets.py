@@ -48,4 +48,5 @@ def excerpt(said: str | bytes, most_chars: int = 200) -> str:
     """The beginning of a body or a message, on one line."""
     head = said[: most_chars + 8 * _ERROR_CHARS]
     text = head.decode(errors="replace") if isinstance(head, bytes) else head
-    return recordable(" ".join(text.split()), most_chars)
+    # A secret that holds a tab or a line end is known only as it was written.
+    return recordable(" ".join(redact(text).split()), most_chars)

@@ -1,6 +1,6 @@
 """Reads a TOML file as people really save it."""
 
-import codecs
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -10,6 +10,7 @@ from midwatch.core import limits
 from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.files import read_bounded
 
+_LINE_END = re.compile(r"\r{1,3}\n|\r")  # each conversion for Windows may have added a CR
 _TYPOGRAPHIC = "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
 _ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
 
@@ -17,7 +18,7 @@ _ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
 def read_toml(path: Path, *, top_only: bool = False) -> dict[str, Any]:
     """With `top_only`, the keys above the first table; a mistake further down does not matter."""
     text = read_text(path)
-    return parse(re.split(r"(?m)^\s*\[", text)[0] if top_only else text, path)
+    return parse(re.split(r"(?m)^[ \t]*\[", text)[0] if top_only else text, path)
 
 
 def read_text(path: Path) -> str:
@@ -29,7 +30,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
-    return re.sub(r"\r+\n?", "\n", decode_text(data, path))
+    return _LINE_END.sub("\n", decode_text(data, path))
 
 
 def parse(text: str, path: Path) -> dict[str, Any]:
@@ -42,24 +43,13 @@ def parse(text: str, path: Path) -> dict[str, Any]:
 
 
 def decode_text(data: bytes, path: Path) -> str:
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise ConfigError(
-            f"{path}: line {line} is not valid {encoding.upper()}. Save the file as UTF-8."
+            f"{path}: line {line} is not valid {error.encoding.upper()}. Save the file as UTF-8."
         ) from None
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data[:2]:  # UTF-16 with no mark: TOML starts with an ASCII character
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"
 
 
 def _missing(path: Path) -> str:

@@ -6,12 +6,14 @@ from typing import Any
 from msgspec import Struct
 
 from midwatch.core.config import Table
-from midwatch.core.errors import ConfigError
 from midwatch.core.expressions import plain
+from midwatch.gate import results
 from midwatch.gate import ruling as rules
 from midwatch.gate.policy import Case, Policy
 from midwatch.gate.ruling import MICROS, Facts
 from midwatch.store.gate.effects import Step
+
+_MOST_TOTAL = 10**15
 
 
 class Tried(Struct, frozen=True):
@@ -55,24 +57,37 @@ def _decide(policy: Policy, case: Case, now: int) -> rules.Ruling:
         user_text=case.user_text,
         context=_values(case.context),
     )
-    before = _values(case.totals)
-    for name, value in before.items():
-        if name not in policy.tables.totals or not isinstance(value, int | float):
-            raise ConfigError(f"cases[{case.name}].totals: {name} must be a total's, and a number")
+    before = _totals(policy, case.totals) if case.totals else {}
 
     def sums(bucket: str) -> int:
-        return round(float(before.get(json.loads(bucket)[0], 0)) * MICROS)
+        return before.get(json.loads(bucket)[0], 0)
 
     return rules.decide(policy, facts, [_step(each) for each in case.history], sums)
 
 
 def _values(table: Table | None) -> Any:
-    return plain(table.values) if table else {}
+    if table is None:
+        return {}
+    try:
+        return plain(table.values)
+    except (OverflowError, RecursionError):
+        table.fail("", "a number or a time is out of range, or a value is nested too deeply")
+
+
+def _totals(policy: Policy, table: Table) -> dict[str, int]:
+    for name, value in table.values.items():
+        if name not in policy.tables.totals:
+            table.fail(name, f"there is no [totals.{name}]")
+        if type(value) not in (int, float) or not 0 <= value <= _MOST_TOTAL:
+            table.fail(name, f"must be a number from 0 to {_MOST_TOTAL:,}")
+    return {name: round(value * MICROS) for name, value in table.values.items()}
 
 
 def _step(table: Table) -> Step:
+    """As the gate would have stored it, or a case could pass where the real call would not."""
     given = _values(table)
     if not isinstance(given.get("tool"), str):
         table.fail("tool", "missing. Each earlier call needs one")
-    ok = given.get("ok", True)
-    return {"args": {}, "result": None, "ok": ok, "state": "ok" if ok else "failed", **given}
+    ok = given.get("ok", given.get("state", "ok") == "ok")
+    usual = {"args": {}, "ok": ok, "state": "ok" if ok else "failed"}
+    return usual | given | {"result": results.parsed(given.get("result"))}

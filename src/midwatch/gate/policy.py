@@ -50,6 +50,8 @@ def _each(parse: Callable[[object], Expression]) -> Callable[[object], tuple[Exp
 def _instant(value: object) -> datetime:
     if not isinstance(value, datetime) or value.tzinfo is None:
         raise ValueError("must be a time with its zone and no quotes, such as 2026-12-01T09:00:00Z")
+    if not 1970 <= value.year < 3000:
+        raise ValueError("must be in the years 1970 to 2999")
     return value
 
 
@@ -104,7 +106,7 @@ class Case(Settings, frozen=True, kw_only=True):
     tool: Text
     args: Table | None = None
     text: str | None = None
-    together: int = 1
+    together: Annotated[int, config.count(0, 10**9)] = 1
     user_text: str | None = None
     context: Table | None = None
     history: tuple[Table, ...] = ()
