@@ -121,3 +121,15 @@ def test_a_case_with_a_value_out_of_range_is_refused_by_name(case, said):
 def test_the_history_of_a_case_is_as_the_gate_would_have_stored_it():
     history = """history = [{tool = "a", result = '{"id": 2}'}, {tool = "a", state = "unknown"}]"""
     assert not failing("history[0].result.id == 2 && !history[1].ok", history)
+
+
+@pytest.mark.parametrize("words", ["${", "${HOME}", "${a${b}", "$${a}"])
+def test_a_policy_holds_the_words_of_a_shell_just_as_they_are_written(words):
+    assert not failing(f"call.args.run == '{words}'", f"args = {{ run = '{words}' }}")
+    named = policy.parse(f"[totals.args]\nwhen = \"call.tool == '{words}'\"", Path("a"))
+    assert named.tables.totals["args"].when.source == f"call.tool == '{words}'"
+
+
+def test_a_name_with_a_dot_is_told_to_take_quotes():
+    with pytest.raises(ConfigError, match=r'needs quotes: tools\."github\.merge"'):
+        policy.parse("[tools.github.merge]\nempty_ok = true", Path("a"))

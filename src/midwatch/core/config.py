@@ -32,7 +32,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Table:
-    """A table that has not been interpreted yet, and knows where it came from."""
+    """A table that has not been interpreted yet, and knows where it came from.
+
+    In a `literal` one, ${NAME} is plain text.
+    """
 
     def __init__(
         self,
@@ -40,11 +43,17 @@ class Table:
         file: Path,
         prefix: str = "",
         top_keys: Collection[str] = (),
+        *,
+        literal: bool = False,
     ) -> None:
         self.values = values
         self.file = file
         self._prefix = prefix
         self._top_keys = top_keys
+        self._literal = literal
+
+    def _within(self, values: Mapping[str, Any], prefix: str) -> "Table":
+        return Table(values, self.file, prefix, self._top_keys, literal=self._literal)
 
     def fail(self, key: str, problem: str) -> NoReturn:
         where = (self._prefix + key).rstrip(".")
@@ -54,7 +63,7 @@ class Table:
 
     def only(self, *keys: str) -> "Table":
         values = {key: value for key, value in self.values.items() if key in keys}
-        return Table(values, self.file, self._prefix, self._top_keys)
+        return self._within(values, self._prefix)
 
     def parse(self, shape: type[S]) -> S:
         fields = {field.encode_name: field for field in msgspec.structs.fields(shape)}
@@ -64,7 +73,7 @@ class Table:
             if key not in fields:
                 if key in self._top_keys:
                     self.fail(key, "belongs at the top of the file, above the first [table]")
-                self.fail(key, f"unknown key. {_suggest(key, fields)}")
+                self.fail(key, f"unknown key. {_suggest(key, fields)}{self._if_dotted(key)}")
         found = {}
         for key, field in fields.items():
             if key in self.values:
@@ -76,6 +85,13 @@ class Table:
             return shape(**found)
         except ValueError as error:
             self.fail("", str(error))
+
+    def _if_dotted(self, key: str) -> str:
+        """TOML takes `prices.gpt-4.1` for a table `1` within `gpt-4`."""
+        above, _, name = self._prefix.removesuffix(".").rpartition(".")
+        if not (above and isinstance(self.values[key], dict)) or name.endswith("]"):
+            return ""
+        return f'\nA name that holds a dot needs quotes: {above}."{name}.{key}"'
 
     def parse_kind(self, kinds: Mapping[str, type[S]], default: str | None = None) -> S:
         """Parse a table whose `kind` decides which keys it has."""
@@ -108,11 +124,11 @@ class Table:
         if origin is dict or shape is Table or _is_settings(shape):
             if not isinstance(value, dict):
                 raise ValueError(f"must be a table, written [{self._prefix}{key}]")
-            table = Table(value, self.file, f"{self._prefix}{key}.", self._top_keys)
+            table = self._within(value, f"{self._prefix}{key}.")
             if origin is dict:
                 return {name: table._read(name, item, args[1]) for name, item in value.items()}
             return table if shape is Table else table.parse(shape)
-        value = _expand(value)
+        value = value if self._literal else _expand(value)
         if origin is Annotated:
             found = args[1](value)
             return self.file.absolute().parent / found if isinstance(found, Path) else found

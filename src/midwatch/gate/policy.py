@@ -5,7 +5,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import field
 
@@ -159,23 +159,13 @@ def load(path: Path) -> Policy:
 
 @lru_cache(maxsize=16)
 def parse(text: str, path: Path) -> Policy:
-    table = Table(_literal(toml.parse(text, path)), path)
+    """A policy must mean the same wherever it is replayed, so it reads no environment."""
+    table = Table(toml.parse(text, path), path, literal=True)
     tables = table.parse(Tables)
     for where, problem in _problems(tables):
         table.fail(where, problem)
     reads = frozenset(name for _, condition in _conditions(tables) for name in condition.names)
     return Policy(tables, text, digest(text), reads)
-
-
-def _literal(value: Any, key: str = "") -> Any:
-    """A policy must mean the same wherever it is replayed, so it reads no environment."""
-    if key in ("schema", "args", "context", "history"):  # these are taken as they stand
-        return value
-    if isinstance(value, dict):
-        return {name: _literal(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
 
 
 def _conditions(tables: Tables) -> Iterator[tuple[Rule, Expression]]:
