@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -140,3 +141,23 @@ def test_no_part_of_a_secret_is_shown_wherever_the_text_is_cut(middle, before):
         said = before + secrets.Secret(f"\u01c2\u01c2\u01c2{middle}\u01c2\u01c2\u01c2") + "."
         shown = secrets.recordable(said, 100), secrets.excerpt(said), expressions.show([said])
     assert "\u01c2" not in "".join(shown)
+
+
+@pytest.mark.parametrize(
+    ("typed", "zone"),
+    [
+        ("2027-03-01 14:30:00 UTC", None),
+        ("2027-03-01t14:30z", None),
+        ("2027-03-01 15:30 +01:00", None),
+        ("20270301T1430", "utc"),
+        ("2027-03-01 09:30", "america/new york"),
+    ],
+)
+def test_a_time_is_read_as_people_type_it(typed, zone):
+    assert timing.written(timing.moment(typed, zone)) == "2027-03-01 14:30:00 UTC"
+
+
+@pytest.mark.parametrize("rest", ["T09.30", "+01:00", "-05", " 09:00p+01:00", "T09:00+01:75"])
+def test_a_time_that_would_be_taken_for_another_is_refused(rest):
+    with pytest.raises(ValueError, match="is not a time"):
+        timing.moment("2027-03-01" + rest, "UTC")

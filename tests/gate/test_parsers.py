@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from midwatch.core.errors import ConfigError, InvalidInput
-from midwatch.gate import audit, cases, policy, traces
+from midwatch.gate import audit, cases, policy, traces, transcripts
 from tests.gate.test_audit import ANTHROPIC, OPENAI
 
 few = settings(max_examples=20)
@@ -133,3 +133,9 @@ def test_a_policy_holds_the_words_of_a_shell_just_as_they_are_written(words):
 def test_a_name_with_a_dot_is_told_to_take_quotes():
     with pytest.raises(ConfigError, match=r'needs quotes: tools\."github\.merge"'):
         policy.parse("[tools.github.merge]\nempty_ok = true", Path("a"))
+
+
+@pytest.mark.parametrize("at", [1701011200123, 1701011200.123, "2023-11-26T15:06:40.123Z"])
+def test_a_traces_time_may_be_a_number(at):
+    run = traces.Run("", None, [OPENAI[-1] | {"timestamp": at}], {})
+    assert [call.at for call in transcripts.calls(run)] == [1701011200123]

@@ -1,7 +1,9 @@
 """When a schedule falls due. It depends only on its arguments, so the witness can ask too."""
 
+import re
+from contextlib import suppress
 from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from msgspec import Struct
 
@@ -9,6 +11,11 @@ from midwatch.core import config
 from midwatch.core.clock import instant, spoken
 
 _FIRST_WINDOW_MS = 60_000
+# By itself, fromisoformat takes 09.30 for 09:00, and the offset after a date for a time of day.
+_ISO = re.compile(
+    r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d)"
+    r"([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?[0-5]\d){0,2})?)?"
+)
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
@@ -71,14 +78,23 @@ def zone(value: object) -> ZoneInfo:
     try:
         return ZoneInfo(config.text(value))
     except (ZoneInfoNotFoundError, OSError, ValueError):
-        raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"') from None
+        typed = str(value).strip().lower().replace(" ", "_")
+    for name in available_timezones():
+        if name.lower() == typed:
+            return ZoneInfo(name)
+    raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"')
+
+
+def iso(text: str) -> datetime:
+    """A date or a time in ISO 8601, or as we write one. It has a zone only if it names one."""
+    if _ISO.fullmatch(typed := text.strip().upper().replace("UTC", "Z")):
+        with suppress(ValueError):
+            return datetime.fromisoformat(typed.replace(" Z", "Z"))
+    raise ValueError('is not a time such as "2027-03-01T09:00+01:00"')
 
 
 def moment(text: str, timezone: str | None) -> int:
-    try:
-        at = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise ValueError('is not a time such as "2027-03-01T09:00+01:00"') from None
+    at = iso(text)
     if at.tzinfo is None and timezone is None:
         raise ValueError("does not say where. Add an offset such as +01:00 or Z, or a timezone")
     if not 2000 <= at.year < 3000:

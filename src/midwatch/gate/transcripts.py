@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
+from midwatch.core import timing
 from midwatch.core.errors import InvalidInput
 from midwatch.gate.traces import Run, is_message
 
@@ -173,8 +174,13 @@ def _args(given: object) -> object:
 
 
 def _instant(given: object) -> int | None:
+    """From ISO 8601, or from seconds or milliseconds since 1970."""
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text := str(given)):
+        return round(float(text) * 1000)
+    if re.fullmatch(r"\d{12,13}(\.\d+)?", text):
+        return round(float(text))
     try:
-        at = datetime.fromisoformat(str(given))
+        at = timing.iso(text)
     except ValueError:
         return None
     return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
