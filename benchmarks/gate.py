@@ -8,6 +8,8 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+import msgspec
+
 from midwatch.core.clock import Clock
 from midwatch.core.rules import Rules
 from midwatch.gate import policy, ruling
@@ -57,11 +59,13 @@ async def main(folder: Path) -> int:
 
         for order in range(50):
             await asyncio.gather(*(look_up(f"c{run}", order) for run in range(RUNS)))
-        rows = await store.transact(effects.recent, "c0")
+        seen = await store.transact(effects.recent, "c0")
+        rows = await store.transact(lambda tx: effects.recalled(tx.flushed, seen))
+        stored = msgspec.json.encode(rows)
         facts = ruling.Facts(tool="refund", args=ARGS, now=0, user_text="refund A49")
 
         async def in_memory(run: int) -> None:
-            made = ruling.decide(loaded, facts, effects.history(rows), lambda _: 0)
+            made = ruling.decide(loaded, facts, lambda: msgspec.json.decode(stored), lambda _: 0)
             assert (made.verdict, len(made.checks), len(rows)) == ("allow", 20, 50), made
 
         async def recorded(run: int) -> None:

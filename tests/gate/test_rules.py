@@ -1,11 +1,13 @@
 import asyncio
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from midwatch.core.errors import ConfigError
 from midwatch.gate import cases, policy
 from midwatch.server import config
+from midwatch.store.gate import effects
 from tests.gate.support import REFUNDS
 from tests.support.rig import AGENT, READ
 
@@ -34,6 +36,17 @@ async def test_a_step_cannot_be_skipped_or_taken_in_another_conversation(site):
     await site.call("look", result='{"order": "A1"}')
     await site.restart()
     assert await site.call("cancel", order="A1") == "allow"
+
+
+async def test_history_is_read_only_for_a_rule_that_needs_it_and_is_there_for_a_replay(site):
+    await site.start(LOOK_FIRST)
+    with patch.object(effects, "recalled", wraps=effects.recalled) as read:
+        await site.call("look", result={"order": "A1"})
+        await site.call("pay")
+        assert read.call_count == 0
+        assert (await site.call("cancel", order="A1"), read.call_count) == ("allow", 1)
+    replay = await site.replay(rule("size(history) == 0", "call.tool == 'pay'"))
+    assert [(change.tool, change.now) for change in replay.changes] == [("pay", "deny")]
 
 
 @pytest.mark.parametrize(

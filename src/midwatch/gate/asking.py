@@ -70,16 +70,17 @@ class Desk:
             earlier=earlier and _as_a_fact(earlier, decision.conversation),
             approval=approval and approval.state,
         )
-        past, sums = effects.recent(tx, decision.conversation), dict[str, int]()
+        sums: dict[str, int] = {}
 
         def sum_of(bucket: str) -> int:
             return sums.setdefault(bucket, tx.run("bucket_sum", bucket=bucket)[0][0])
 
-        history = effects.history(past) if "history" in policy.reads else ()
-        ruling = rules.decide(policy, facts, history, sum_of)
+        # Recorded whether or not a rule reads it, for a replay under a policy that does.
+        past = effects.recent(tx, decision.conversation)
+        ruling = rules.decide(policy, facts, lambda: effects.recalled(tx.flushed, past), sum_of)
         approval = self._approval(tx, decision, facts, ruling, approval)
         decision.verdict, decision.approval = ruling.verdict, approval.id if approval else None
-        decision.inputs = encode(Inputs(facts, [row[:2] for row in past], sums)).decode()
+        decision.inputs = encode(Inputs(facts, past, sums)).decode()
         decision.ruling = encode(ruling).decode()
         by = approval and approval.approver
         about = {"version": policy.tables.version, "rule": ruling.rule, "approver": by}

@@ -75,7 +75,7 @@ def _violations(policy: Policy, run: Run, now: int, report: Audit) -> Iterator[V
     sums: Counter[str] = Counter()
     for call in transcripts.calls(run):
         facts = _facts(call, run, now)
-        ruling = rules.decide(policy, facts, history, sums.__getitem__)
+        ruling = rules.decide(policy, facts, lambda: history, sums.__getitem__)
         report.calls += 1
         report.needed_approval += any(check.outcome == "approval" for check in ruling.checks)
         for check in ruling.checks:

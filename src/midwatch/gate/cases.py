@@ -62,7 +62,8 @@ def _decide(policy: Policy, case: Case, now: int) -> rules.Ruling:
     def sums(bucket: str) -> int:
         return before.get(json.loads(bucket)[0], 0)
 
-    return rules.decide(policy, facts, [_step(each) for each in case.history], sums)
+    history = [_step(each) for each in case.history]
+    return rules.decide(policy, facts, lambda: history, sums)
 
 
 def _values(table: Table | None) -> Any:

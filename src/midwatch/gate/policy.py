@@ -131,7 +131,6 @@ class Policy(NamedTuple):
     tables: Tables
     text: str
     hash: str
-    reads: frozenset[str]  # the variables that any rule needs
 
     def is_exempt(self, tool: str) -> bool:
         return any(_matches(tool, pattern) for pattern in self.tables.exempt)
@@ -164,8 +163,7 @@ def parse(text: str, path: Path) -> Policy:
     tables = table.parse(Tables)
     for where, problem in _problems(tables):
         table.fail(where, problem)
-    reads = frozenset(name for _, condition in _conditions(tables) for name in condition.names)
-    return Policy(tables, text, digest(text), reads)
+    return Policy(tables, text, digest(text))
 
 
 def _conditions(tables: Tables) -> Iterator[tuple[Rule, Expression]]:

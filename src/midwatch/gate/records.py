@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -178,11 +179,11 @@ class Replayer:
             inputs, was = _decoded(d)
             then = _policy(db, d.policy)
             policy = self._other or then
-            history = effects.recalled(db, inputs.history) if "history" in policy.reads else ()
+            history = partial(effects.recalled, db, inputs.history)
+            now = rules.decide(policy, inputs.facts, history, self._sums(inputs, then, policy))
         except (NotFound, ConfigError, ValueError) as error:
             yield Change(d.id, d.tool, d.conversation, d.verdict, "", "unknown", "", str(error))
             return
-        now = rules.decide(policy, inputs.facts, history, self._sums(inputs, then, policy))
         if self._other and any(
             e.state != "failed" for e in effects.find(db, "effect_by_id", id=d.id)
         ):

@@ -24,6 +24,9 @@ from midwatch.gate.policy import (
 from midwatch.store.gate.decisions import Verdict
 from midwatch.store.gate.effects import State, Step
 
+# It may be megabytes, so it is asked for only when a condition that reads it comes to be tested.
+History = Callable[[], Sequence[Step]]
+
 MICROS = 1_000_000
 _MOST_ADDED = 10**10
 _PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m", "ever": ""}
@@ -77,9 +80,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     adds: dict[str, int] = {}  # to each total's bucket, if the call is made
 
 
-def decide(
-    policy: Policy, facts: Facts, history: Sequence[Step], sums: Callable[[str], int]
-) -> Ruling:
+def decide(policy: Policy, facts: Facts, history: History, sums: Callable[[str], int]) -> Ruling:
     """`sums` gives what a bucket of a total holds so far."""
     if facts.barred:
         return Ruling("deny", HALT, f"No tool may be called: {facts.barred}.")
@@ -184,20 +185,25 @@ def _bucket(name: str, total: Total, scope: Scope, now: int) -> str | Failed:
     return msgspec.json.encode([name, period, whose[:500]]).decode()
 
 
-def _apply(
-    policy: Policy, facts: Facts, history: Sequence[Step], totals: dict[str, float]
-) -> list[Check]:
+def _apply(policy: Policy, facts: Facts, history: History, totals: dict[str, float]) -> list[Check]:
     values = {
         "call": facts.call,
         "context": facts.context,
-        "history": history,
         "user_text": NO_USER_TEXT if facts.user_text is None else facts.user_text,
         "now": instant(facts.now),
         "totals": totals,
     }
-    scope, checks, is_named = Scope(OF_A_RULE, values), [], False
+    scopes: dict[bool, Scope] = {}
+
+    def scope_of(condition: Expression) -> Scope:
+        if (looks_back := "history" in condition.names) not in scopes:
+            past = {"history": history()} if looks_back else {}
+            scopes[looks_back] = Scope(OF_A_RULE, values | past)
+        return scopes[looks_back]
+
+    checks, is_named = [], False
     for rule in policy.tables.rules:
-        if check := _check(rule, scope):
+        if check := _check(rule, scope_of):
             checks.append(check)
             is_named |= rule.when is not None and not rule.shadow
     if policy.tables.default == "deny" and not is_named:
@@ -205,8 +211,9 @@ def _apply(
     return checks
 
 
-def _check(rule: Rule, scope: Scope) -> Check | None:
+def _check(rule: Rule, scope_of: Callable[[Expression], Scope]) -> Check | None:
     for condition in filter(None, (rule.when, rule.require)):
+        scope = scope_of(condition)
         if (outcome := _truth(condition, scope)) is True:
             continue
         if outcome is False and condition is rule.when:

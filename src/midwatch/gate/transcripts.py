@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -59,6 +60,7 @@ class _Reader:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self._waiting: list[Call] = []  # of the latest reply
+        self._by_id: defaultdict[object, list[Call]] = defaultdict(list)
         self._said = Said()
         self._is_speaking = False
         self._reply: object = None
@@ -101,6 +103,7 @@ class _Reader:
             said.calls += 1
             self.calls.append(Call(step, name, tool, _args(args), said, self._user_text, at))
             self._waiting.append(self.calls[-1])
+            self._by_id[name].append(self.calls[-1])
         # What the provider has run itself comes with its result.
         self._results(message.get("content"))
         if is_item and "call_id" not in message and message["type"] != "function_call":
@@ -113,7 +116,7 @@ class _Reader:
 
     def _answer(self, name: object, content: object, is_error: object) -> None:
         """Ids are not unique, so the latest reply's come first. One of no call goes by position."""
-        named = [each for each in reversed(self.calls) if each.id == name] if name else []
+        named = self._by_id[name][::-1] if name else []
         own = [each for each in self._waiting if each.id == name]
         for call in (own or [each for each in named if not each.answered] or self._waiting)[:1]:
             if named and call.id != name:

@@ -117,15 +117,11 @@ def tend(tx: Tx) -> None:
         end(tx, effect, "unknown", why)
 
 
-def recent(tx: Tx, conversation: str) -> list[tuple[int, State, str]]:
+def recent(tx: Tx, conversation: str) -> list[tuple[int, State]]:
     since = tx.after(-HISTORY_S)
     return tx.run(
-        "steps_of_conversation", conversation=conversation, since=since, limit=HISTORY_CALLS
+        "states_of_conversation", conversation=conversation, since=since, limit=HISTORY_CALLS
     )[::-1]
-
-
-def history(rows: Sequence[tuple[int, State, str]]) -> list[Step]:
-    return list(_decode(f"[{','.join(row[2] for row in rows)}]"))
 
 
 def recalled(db: Connection, seen: Sequence[tuple[int, State]]) -> list[Step]:

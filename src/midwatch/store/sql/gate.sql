@@ -92,8 +92,8 @@ SELECT {effect_row} FROM effects e WHERE (state = 'running' OR state = 'unknown'
 UPDATE effects SET due_at = due_at + :length_ms
 WHERE (state = 'running' OR state = 'unknown') AND state = 'running';
 
--- name: steps_of_conversation
-SELECT seq, state, step FROM effects WHERE conversation = :conversation AND at > :since
+-- name: states_of_conversation
+SELECT seq, state FROM effects WHERE conversation = :conversation AND at > :since
 ORDER BY seq DESC LIMIT :limit;
 
 -- name: steps_by_seq
