@@ -50,7 +50,8 @@ class Shop:
 
     async def photo(self, order: str):
         self.ran.append(order)
-        return ["The parcel", Image(data=PNG, format="png")]
+        said, image = types.TextContent(text="The parcel"), Image(data=PNG, format="png")
+        return types.CallToolResult(content=[said, image.to_image_content()], _meta={"shelf": 7})
 
     async def hang(self) -> str:
         self.hanging.set()

@@ -165,3 +165,13 @@ async def test_an_odd_result_is_repeated_as_it_came_and_stops_no_other_call(site
     await site.call("refund", order=1, amount=1, result=result)
     assert (await site.ask("refund", order=1, amount=1))["result"] == result
     assert await site.call("mail") == "allow"
+
+
+async def test_what_is_reported_beside_a_result_goes_to_a_repeat_and_to_no_rule(site):
+    blind = '[[rules]]\nname = "blind"\nrequire = "history.all(h, !has(h.meta))"'
+    await site.start(f'tools.pay.key = ["order"]\n{blind}')
+    await site.report(await site.ask("pay", order=1), result="paid", meta={"till": 7})
+    await site.restart()
+    again, other = await site.ask("pay", order=1), await site.ask("pay", order=2)
+    assert (again["verdict"], again["result"], again["meta"]) == ("repeat", "paid", {"till": 7})
+    assert (other["verdict"], "meta" in other) == ("allow", False)

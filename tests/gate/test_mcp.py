@@ -156,7 +156,7 @@ async def test_all_but_tool_calls_passes_unchanged_even_with_the_gate_down(site,
         await go_shopping(ours)
 
 
-async def test_results_are_checked_and_a_repeat_keeps_its_image(site):
+async def test_results_are_checked_and_a_repeat_keeps_its_image_and_its_meta(site):
     async with Client(proxied(site)) as client:
         call = client.call_tool
         assert (await call("look", {"words": ["a"]})).structured_content == {"result": ["a"]}
@@ -166,6 +166,7 @@ async def test_results_are_checked_and_a_repeat_keeps_its_image(site):
         )
         first, again = [await call("photo", {"order": "A1"}) for _ in range(2)]
         assert (seen(again), first.content[1].type, site.shop.ran) == (seen(first), "image", ["A1"])
+        assert (again.meta, again.meta["shelf"]) == (first.meta, 7)
         for _ in range(2):  # an error of its own had no effect, so it may be tried again
             said = error(
                 await call("refund", {"order": "none", "amount": 1, "idempotency_key": "x"})
@@ -182,6 +183,7 @@ def test_a_stored_value_is_served_only_as_the_schema_allows():
     assert values.repeated(tool, 7) is None
     for broken in ({"structuredContent": {"result": 7}}, {"content": []}):
         assert "outputSchema" in values.outcome(tool, broken).unknown
+    assert values.outcome({}, {"content": [], "_meta": {"large": "x" * 40_000}}).meta is None
     assert "'task'" in values.outcome({}, {"resultType": "task"}).unknown
 
 

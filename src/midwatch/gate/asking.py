@@ -194,6 +194,7 @@ def _answer(decision: Decision, ruling: Ruling, key: str | None, earlier: Effect
         idempotency_key=(key or decision.id) if ruling.verdict == "allow" else None,
         approval=decision.approval,
         result=msgspec.json.decode(stored) if stored else None,
+        meta=(earlier.meta if earlier and stored else None) or msgspec.UNSET,
     )
 
 

@@ -27,14 +27,14 @@ def report(tx: Tx, policy: Policy, name: str, outcome: Outcome) -> Checked:
     elif outcome.result is UNSET:
         effects.end(tx, effect, "ok", unchecked=True)
     else:
-        _check(tx, policy, effect, outcome.result)
+        _check(tx, policy, effect, outcome)
     return _checked(effect)
 
 
-def _check(tx: Tx, policy: Policy, effect: Effect, result: object) -> None:
+def _check(tx: Tx, policy: Policy, effect: Effect, outcome: Outcome) -> None:
     (decision,) = decisions.find(tx.flushed, "decisions_by_id", id=effect.id)
     call = msgspec.json.decode(decision.inputs, type=Inputs).facts.call
-    tool, value = policy.tool(effect.tool), results.parsed(plain(result))
+    tool, value = policy.tool(effect.tool), results.parsed(plain(outcome.result))
     fault = results.fault(tool, call, value)
     if fault and not policy.tables.shadow:
         # It may have done its work all the same. That matters where it is keyed or counted.
@@ -42,8 +42,8 @@ def _check(tx: Tx, policy: Policy, effect: Effect, result: object) -> None:
         effects.end(tx, effect, "unknown" if matters else "failed", fault.detail, fault=fault.kind)
         return
     noted = fault and f"in shadow mode: {fault.detail}"
-    given = msgspec.json.encode(result)
-    effects.end(tx, effect, "ok", noted, result=given, seen=encode(value))
+    given = msgspec.json.encode(outcome.result)
+    effects.end(tx, effect, "ok", noted, result=given, seen=encode(value), meta=outcome.meta)
     if tool.claim and not isinstance(values := results.claimed(tool.claim, call, value), Failed):
         claims.record(
             tx, tool.claim.name, f"{effect.tool} reported success ({effect.id})", values, None

@@ -17,7 +17,7 @@ from midwatch.gate.approvers import Chats
 from midwatch.gate.asking import Desk, encode
 from midwatch.gate.policy import Policy
 from midwatch.gate.settings import GateSettings
-from midwatch.gate.wire import ARGS_BYTES, Answer, Ask, Checked, Outcome
+from midwatch.gate.wire import ARGS_BYTES, META_BYTES, Answer, Ask, Checked, Outcome
 from midwatch.store.gate import approvals
 from midwatch.store.store import Store
 
@@ -66,6 +66,7 @@ class Gate:
         outcome = replace(
             outcome,
             result=_result(outcome.result) if given[0] else UNSET,
+            meta=_value("meta", outcome.meta, META_BYTES),
             error=outcome.error and recordable(outcome.error),
             unknown=outcome.unknown and recordable(outcome.unknown),
         )

@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 ARGS_BYTES = 1024 * 1024
 RESULT_BYTES = 4 * 1024 * 1024  # a larger one is reported as `omitted`
+META_BYTES = 32_768
 
 
 class Attempt(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,15 +35,17 @@ class Answer(Struct, frozen=True, kw_only=True):
     idempotency_key: str | None = None
     approval: str | None = None
     result: Any = None  # of a repeat
+    meta: dict[str, Any] | UnsetType = UNSET  # what was reported with that
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Just one of these."""
+    """Just one of the first four."""
 
     result: Any | UnsetType = UNSET
     error: str | None = None  # it failed, and had no effect
     unknown: str | None = None  # it broke off, and may have had one
     omitted: bool = False  # it worked, and its result is too large to send
+    meta: dict[str, Any] | None = None  # no check or rule sees it; a repeat gets it back
 
 
 class Checked(Struct, frozen=True):

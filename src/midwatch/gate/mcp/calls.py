@@ -77,7 +77,7 @@ class Calls:
             call = self._resumed(ask, str(state))
         elif (call := await self._decided(ask)).answer.verdict == "repeat":
             if stored := values.repeated(tool, call.answer.result):
-                return stored
+                return stored | ({"_meta": call.answer.meta} if call.answer.meta else {})
             raise Denied("This has been done already, with success. Its result cannot be shown.")
         sent = _outgoing(params, tool, call)
         try:

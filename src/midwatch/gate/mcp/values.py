@@ -8,7 +8,7 @@ from midwatch.core.errors import describe
 from midwatch.core.logs import log
 from midwatch.gate.mcp.link import Json, part
 from midwatch.gate.results import parsed, schema_breaches
-from midwatch.gate.wire import Outcome
+from midwatch.gate.wire import META_BYTES, Outcome
 
 
 def outcome(tool: Json, result: Json) -> Outcome:
@@ -20,10 +20,15 @@ def outcome(tool: Json, result: Json) -> Outcome:
     if breach := _breach(tool, structured):
         return Outcome(unknown=f"its result breaks its own outputSchema: {breach}")
     if structured is not None:
-        return Outcome(result=_value(tool, structured, text_of(blocks)))
-    if all(block.get("type") == "text" for block in blocks):
-        return Outcome(result=text_of(blocks))
-    return Outcome(result={"content": blocks})
+        value = _value(tool, structured, text_of(blocks))
+    elif all(block.get("type") == "text" for block in blocks):
+        value = text_of(blocks)
+    else:
+        value = {"content": blocks}
+    meta = part(result, "_meta")
+    return Outcome(
+        result=value, meta=meta if meta and len(json.dumps(meta)) <= META_BYTES else None
+    )
 
 
 def _value(tool: Json, structured: Any, text: str) -> object:

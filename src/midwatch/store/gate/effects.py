@@ -26,6 +26,7 @@ _MOVES: Mapping[State, set[State]] = {
     "failed": set(),
 }
 _TEND_ROWS = 200
+_META = "meta"  # in a stored step: for a repeat, and not for rules
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
@@ -47,6 +48,10 @@ class Effect(Struct):
     error: str | None
     step: str
     result: str | None
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(_decode(self.step).get(_META, {}))
 
 
 def find(db: Connection, query: str, /, **params: object) -> list[Effect]:
@@ -90,6 +95,7 @@ def end(
     *,
     result: bytes | None = None,
     seen: bytes | None = None,
+    meta: Mapping[str, object] | None = None,
     **detail: object,
 ) -> None:
     """`result` is JSON, and `seen` the same as rules should see it. A call that is harmless to
@@ -98,10 +104,9 @@ def end(
         raise Conflict(f"call {effect.id} has already ended as {effect.state}")
     effect.state = state = "failed" if state == "unknown" and not effect.once else state
     known = _decode(effect.step)
-    effect.step = _encode(
-        with_result(known, seen) if state == "ok" else as_of(known, state)
-    ).decode()
+    ended = with_result(known, seen) if state == "ok" else as_of(known, state)
     is_kept = state == "ok" and effect.key and result and len(result) <= RESULT_BYTES
+    effect.step = _encode(ended | {_META: meta} if meta and is_kept else ended).decode()
     effect.error, effect.result = error, result.decode() if result and is_kept else None
     tx.run("save_effect", **asdict(effect))
     if state == "failed":
@@ -127,9 +132,15 @@ def recent(tx: Tx, conversation: str) -> list[tuple[int, State]]:
 def recalled(db: Connection, seen: Sequence[tuple[int, State]]) -> list[Step]:
     """A history as a decision saw it, although some of its calls have ended since."""
     rows = db.run("steps_by_seq", seqs=[seq for seq, _ in seen])
-    now = {seq: (state, _decode(text)) for seq, state, text in rows}
+    now = {seq: (state, _for_rules(text)) for seq, state, text in rows}
     if len(now) < len(seen):
         raise NotFound("an earlier call that it saw is no longer stored")
     return [
         now[seq][1] if now[seq][0] == state else as_of(now[seq][1], state) for seq, state in seen
     ]
+
+
+def _for_rules(stored: str) -> Step:
+    found: Step = _decode(stored)
+    found.pop(_META, None)
+    return found
