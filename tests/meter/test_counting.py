@@ -95,6 +95,15 @@ def test_a_reservation_covers_cheap_writes_and_a_fee_for_each_request(model):
     assert reserved == pytest.approx(tariff.nano(Usage(input=1_000, output=100)), abs=1)
 
 
+@pytest.mark.parametrize(
+    ("model", "dollars"), [("qwen/qwen3", 1), ("QWEN/Qwen4", 2), ("q1", 3), ("q2", 4), ("r[1m]", 5)]
+)
+def test_an_own_price_is_found_in_any_letter_case_and_by_name_before_pattern(model, dollars):
+    given = {"Qwen/Qwen3": 1, "qwen/qwen[34]*": 2, "q1": 3, "q[12]": 4, "r[1m]": 5}
+    prices = Prices(own={name: Price(input=n, output=0) for name, n in given.items()})
+    assert prices.of(model, at=START_MS).nano(Usage(input=10**6)) == dollars * NANO
+
+
 async def test_a_reply_that_cannot_be_read_is_recorded_all_the_same(site, provider, monkeypatch):
     nested = b'{"content":' + b"[" * 600 + b"]" * 600 + b"}"
     provider.answer = lambda *_: web.Response(body=nested, content_type="text/plain")
@@ -141,8 +150,9 @@ async def test_the_cost_that_a_router_reports_is_believed(site, provider):
 def test_a_stream_reads_the_same_however_it_is_cut(cuts, newline):
     events = fake.message_events("é\u2028", SHAPES["anthropic"])
     lines = [f"data: {json.dumps(each, ensure_ascii=False)}" for each in events]
-    stream = (newline * 2).join([": waiting", *lines]).encode()
-    reading, edges = Reading(), [0, *sorted(cuts), len(stream)]
+    lines[0] = lines[0].replace(", ", f",{newline}data: ")  # an event may take several
+    stream = (newline * 2).join([": waiting", "data: keep-alive", *lines]).encode()
+    reading, edges = Reading(), [0, *sorted(cuts or range(len(stream))), len(stream)]
     for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         reading.feed(stream[start:end])
     reading.end()

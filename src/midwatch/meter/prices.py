@@ -1,11 +1,12 @@
 """What tokens cost: by the config's own prices, or else by the table in `genai-prices`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+from itertools import product
 
 from genai_prices import Usage as Counts
 from genai_prices.data_snapshot import get_snapshot
@@ -19,6 +20,11 @@ from midwatch.meter.settings import Price
 
 _TIER_STEP_TOKENS = 8_000  # dearer rates for long prompts begin at multiples of this
 _PRICE_STEP_MS = 900_000  # and those for a date or a time of day, on the quarter hour
+_FITS: tuple[Callable[[str, str], bool], ...] = (  # the closest first
+    lambda model, name: model == name,
+    lambda model, name: model.lower() == name.lower(),
+    lambda model, pattern: fnmatchcase(model.lower(), pattern.lower()),
+)
 
 
 class Tariff:
@@ -85,16 +91,15 @@ class Prices:
 
     def __init__(self, url: str = "", own: Mapping[str, Price] | None = None) -> None:
         self._url = url
-        # A name goes before a pattern, and a longer pattern before a shorter one.
-        ordered = sorted((own or {}).items(), key=lambda item: ("*" in item[0], -len(item[0])))
-        self._own = [(pattern, _configured(price)) for pattern, price in ordered]
+        longest_first = sorted((own or {}).items(), key=lambda item: -len(item[0]))
+        self._own = [(pattern, _configured(price)) for pattern, price in longest_first]
         get_snapshot()
 
     def of(self, *models: str, at: int, context: Mapping[str, str] | None = None) -> Tariff | None:
         """For the first of the model's names that has a price."""
-        for model in models:
+        for model, fits in product(models, _FITS):
             for pattern, tariff in self._own:
-                if model == pattern or fnmatchcase(model, pattern):
+                if fits(model, pattern):
                     return tariff
         given = tuple(sorted((context or {}).items()))
         found = (

@@ -30,6 +30,7 @@ class Reading:
         self._is_whole: bool | None = None
         self._pending = bytearray()
         self._data = bytearray()
+        self._after_cr = False  # a chunk may end between the two bytes of a CRLF
 
     def feed(self, chunk: bytes) -> None:
         if self._is_whole is None:
@@ -39,7 +40,8 @@ class Reading:
         if len(self._pending) + len(self._data) > _MOST_BYTES:
             self.error = "a reply too large to read"
             return
-        self._pending += chunk
+        self._pending += chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
         if not self._is_whole and (b"\n" in chunk or b"\r" in chunk):
             lines = self._pending.splitlines(keepends=True)
             self._pending = bytearray() if chunk.endswith((b"\n", b"\r")) else lines.pop()
@@ -78,6 +80,8 @@ class Reading:
 
     def _line(self, line: bytearray) -> None:
         """An event counts once it parses, without the blank line that should follow it."""
+        if line.isspace():
+            self._data.clear()  # what is left of an event that was no JSON would spoil the next
         if not line.startswith(b"data:"):
             return
         data = line[5:].strip()
