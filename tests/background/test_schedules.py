@@ -42,6 +42,17 @@ async def test_whoever_expects_a_failing_job_is_told_once(rig, clock, telegram):
     assert telegram.texts() == [Notices().background.format(id=first.id)]
 
 
+async def test_each_failed_run_stays_a_dead_letter_and_takes_no_room_from_chat(rig, clock):
+    rig.reply = failing
+    await rig.start(job(every="1h") + "[turns]\nattempts = 1\nbacklog = 1\n")
+    for _ in range(2):
+        await later(clock, 3_600)
+    rig.reply = lambda turn: "well again"
+    assert replies(await rig.ask("hello")) == ["well again"]
+    await later(clock, 3_600)
+    assert await states(rig) == ["failed", "failed", "answered"]
+
+
 async def test_each_run_begins_afresh(rig, clock):
     await rig.start(job(every="10s"))
     await rig.ask("a secret")
