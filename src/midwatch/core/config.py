@@ -18,7 +18,7 @@ from midwatch.core.secrets import Secret
 
 S = TypeVar("S", bound=Struct)
 
-_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)(\}?)")  # it takes an open one too, to stay linear
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false"}
 
@@ -158,13 +158,15 @@ def _suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def variables_in(value: str) -> list[str]:
-    return [name for escaped, name in _VARIABLE.findall(value) if not escaped]
+    return [name for escaped, name, closed in _VARIABLE.findall(value) if closed and not escaped]
 
 
 def _expand(value: object) -> object:
     """Replace ${NAME} from the environment. $${NAME} stands for itself."""
 
     def replace(found: re.Match[str]) -> str:
+        if not found[3]:
+            return found[0]
         if found[1]:
             return found[0][1:]
         if found[2] not in os.environ:

@@ -50,8 +50,8 @@ def _each(parse: Callable[[object], Expression]) -> Callable[[object], tuple[Exp
 def _instant(value: object) -> datetime:
     if not isinstance(value, datetime) or value.tzinfo is None:
         raise ValueError("must be a time with its zone and no quotes, such as 2026-12-01T09:00:00Z")
-    if not 1970 <= value.year < 3000:
-        raise ValueError("must be in the years 1970 to 2999")
+    if not 1 < value.year < 9999:
+        raise ValueError("must be in the years 2 to 9998")
     return value
 
 
