@@ -2,8 +2,10 @@
 
 The store also has 200,000 model calls over 14 days, a tenth of them cache misses, and 2,000 dead
 letters. Each figure is a whole request on a new connection. It exits 1 past 200 ms.
+With --postgres, the store is first moved to a throwaway server.
 """
 
+import argparse
 import asyncio
 import re
 import shutil
@@ -11,7 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from html import unescape
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
@@ -24,7 +26,9 @@ from midwatch.core.rules import Rules
 from midwatch.core.work import LOCAL, Address, Inbound, Unfinished
 from midwatch.store.accept import new_id
 from midwatch.store.database import database_for
+from midwatch.store.moving import move
 from midwatch.store.store import Store
+from tests.support.postgres import PostgresServer
 
 _CACHE = Path(__file__).parents[1] / ".peers" / "stores"
 _CALLS, _DEAD, _RUNS, _TARGET_MS = 200_000, 2_000, 20, 200
@@ -82,14 +86,27 @@ def _fetch(port: int, path: str) -> tuple[float, str]:
     return 1000 * (time.perf_counter() - began), text
 
 
+def _move_to_postgres(state: Path, stack: ExitStack) -> str:
+    """Gives the config's line for it."""
+    stack.callback((server := PostgresServer()).remove)
+    move(state, url := server.new_database(), lambda step: print(step, file=sys.stderr))
+    return f'database = "{url}"\n'
+
+
 def main() -> int:
-    source, rows = filling.finished(_CACHE, 1_000_000, 10_000), []
-    with tempfile.TemporaryDirectory(dir=_CACHE) as name:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--messages", type=int, default=1_000_000)
+    asked = parser.parse_args()
+    source, rows = filling.finished(_CACHE, asked.messages, 10_000), []
+    with tempfile.TemporaryDirectory(dir=_CACHE) as name, ExitStack() as stack:
         shutil.copytree(source, folder := Path(name), dirs_exist_ok=True)
         asyncio.run(_add_dead_letters(folder / stores.STATE))
         _add_calls(folder / stores.STATE / "midwatch.db")
         oldest = stores.ask(folder, "SELECT min(id) FROM messages")
-        with served.gateway(folder, served.ECHO + "backup.enabled = false\n") as gateway:
+        config = served.ECHO + "backup.enabled = false\n"
+        config += _move_to_postgres(folder / stores.STATE, stack) if asked.postgres else ""
+        with served.gateway(folder, config) as gateway:
             for path in (*_PAGES, f"messages/{oldest}", f"messages?q={oldest}"):
                 first, *later = (_fetch(gateway.port, path)[0] for _ in range(_RUNS + 1))
                 times = {"First ms": first, "Median": statistics.median(later), "Most": max(later)}

@@ -6,7 +6,7 @@ import apsw
 import psycopg
 import pytest
 
-from midwatch.store import migrations, postgres
+from midwatch.store import migrations, moving, postgres
 from midwatch.store.database import queries
 from tests.store.conftest import Site, answer, inbound
 
@@ -64,3 +64,12 @@ async def test_postgres_does_not_keep_the_plans_that_it_made_for_an_empty_store(
 
     assert await store.transact(rows_read) == 1
     await site.close()
+
+
+@pytest.mark.slow
+async def test_postgres_knows_the_size_of_a_store_that_has_just_been_moved(sqlite, postgres_server):
+    await (await sqlite.open()).accept([inbound(key=str(n)) for n in range(400)])
+    await sqlite.close()
+    moving.move(sqlite.folder, url := postgres_server.new_database(), lambda _: None)
+    with psycopg.connect(url, options="-c search_path=midwatch") as db:
+        assert db.execute(postgres._KNOWN_ROWS).fetchall() == [(400,)]

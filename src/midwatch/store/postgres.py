@@ -274,9 +274,12 @@ class PostgresConnection:
     def replace_rows(self, table: str, columns: Iterable[str], rows: Iterable[Row]) -> None:
         self._db.execute(f"DELETE FROM {quoted(table)}".encode())
         sql = f"COPY {quoted(table)} ({', '.join(map(quoted, columns))}) FROM STDIN"
-        with self._db.cursor().copy(sql.encode()) as copy:
+        with (cursor := self._db.cursor()).copy(sql.encode()) as copy:
             for row in rows:
                 copy.write_row(row)
+        # Until the server has its statistics, it reads the whole table for each page of ids.
+        if cursor.rowcount >= _FIRST_ANALYSIS_ROWS:
+            self._db.execute(f"ANALYZE {quoted(table)}".encode())
 
     def run_schema(self, sql: str, /) -> None:
         sql = re.sub(r"\) STRICT(, WITHOUT ROWID)?;", ");", sql)
