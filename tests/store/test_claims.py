@@ -12,10 +12,10 @@ async def test_a_claim_is_stored_once_for_its_key_and_journalled_by_hash(site):
     again = await site.store.claim("published", "Published it", dict(reversed(values.items())), "k")
     with pytest.raises(Conflict, match=first.id):
         await site.store.claim("published", "Something else", values, "k")
-    other = await site.store.claim("paid", "Paid it", {}, None)
+    other = await site.store.claim(paid := "भुगतान", "Paid it", {}, None)
     assert first == again and first.values == values
     assert await site.store.read.claims(None, 0, 10) == [first, other]
-    assert await site.store.read.claims("paid", 0, 10) == [other]
+    assert await site.store.read.claims(paid, 0, 10) == [other]
     _, entries = await site.store.read.journal("main", 1, 10)
     assert [entry.event for entry in entries] == ["claim.recorded"] * 2
     assert first.id in entries[0].detail and "Published" not in entries[0].detail

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from midwatch.core import limits
 from midwatch.core.errors import Conflict, InvalidInput, NotFound, TooLarge
+from midwatch.core.schedules import is_name
 from midwatch.store.accept import new_id
 from midwatch.store.database import Connection, Row
 from midwatch.store.journal import Entry, digest
@@ -16,7 +17,6 @@ from midwatch.store.tx import Tx
 
 Value = str | int | float | bool
 
-NAME = re.compile(r"\w[\w .-]{0,63}(?<! )")
 _KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")  # what a condition can write after a dot
 _TEXT_CHARS = 1_000
 _VALUES = 10
@@ -33,7 +33,7 @@ class Claim(Struct, frozen=True):
 
 
 def check(name: str, text: str, values: Mapping[str, object], key: str | None) -> None:
-    if not isinstance(name, str) or not NAME.fullmatch(name):
+    if not isinstance(name, str) or not is_name(name):
         raise InvalidInput("name must be up to 64 letters, digits, spaces, dots, - and _")
     limits.check_text("text", text, _TEXT_CHARS)
     if not text.strip():
