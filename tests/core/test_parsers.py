@@ -71,7 +71,7 @@ def test_bad_toml_is_a_config_error_that_names_its_file(text):
     try:
         toml.parse(text, FILE)
     except ConfigError as error:
-        assert str(error).startswith("a.toml: ")  # noqa: PT017
+        assert str(error).startswith("a.toml: ")
 
 
 _FIELD = st.sampled_from(["*", "*", "1", "2"]) | made_of(
@@ -127,7 +127,7 @@ def test_an_expression_that_compiles_gives_a_value_or_a_reason_and_never_raises(
     try:
         compiled = expressions.expression(source, {"x": object})
     except ValueError as error:
-        assert type(error) is ValueError  # noqa: PT017
+        assert type(error) is ValueError
         return
     outcome = compiled.evaluate({"x": value})
     assert not isinstance(outcome, Failed) or outcome.reason

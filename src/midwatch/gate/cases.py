@@ -90,5 +90,5 @@ def _step(table: Table) -> Step:
     if not isinstance(given.get("tool"), str):
         table.fail("tool", "missing. Each earlier call needs one")
     ok = given.get("ok", given.get("state", "ok") == "ok")
-    usual = {"args": {}, "ok": ok, "state": "ok" if ok else "failed"}
-    return usual | given | {"result": results.parsed(given.get("result"))}
+    state, result = "ok" if ok else "failed", results.parsed(given.get("result"))
+    return {"args": {}, "ok": ok, "state": state, **given, "result": result}
