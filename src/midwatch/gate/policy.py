@@ -5,7 +5,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import field
 
@@ -50,6 +50,8 @@ def _each(parse: Callable[[object], Expression]) -> Callable[[object], tuple[Exp
 def _instant(value: object) -> datetime:
     if not isinstance(value, datetime) or value.tzinfo is None:
         raise ValueError("must be a time with its zone and no quotes, such as 2026-12-01T09:00:00Z")
+    if not 1 < value.year < 9999:
+        raise ValueError("must be in the years 2 to 9998")
     return value
 
 
@@ -104,7 +106,7 @@ class Case(Settings, frozen=True, kw_only=True):
     tool: Text
     args: Table | None = None
     text: str | None = None
-    together: int = 1
+    together: Annotated[int, config.count(0, 10**9)] = 1
     user_text: str | None = None
     context: Table | None = None
     history: tuple[Table, ...] = ()
@@ -129,7 +131,6 @@ class Policy(NamedTuple):
     tables: Tables
     text: str
     hash: str
-    reads: frozenset[str]  # the variables that any rule needs
 
     def is_exempt(self, tool: str) -> bool:
         return any(_matches(tool, pattern) for pattern in self.tables.exempt)
@@ -157,23 +158,12 @@ def load(path: Path) -> Policy:
 
 @lru_cache(maxsize=16)
 def parse(text: str, path: Path) -> Policy:
-    table = Table(_literal(toml.parse(text, path)), path)
+    """A policy must mean the same wherever it is replayed, so it reads no environment."""
+    table = Table(toml.parse(text, path), path, literal=True)
     tables = table.parse(Tables)
     for where, problem in _problems(tables):
         table.fail(where, problem)
-    reads = frozenset(name for _, condition in _conditions(tables) for name in condition.names)
-    return Policy(tables, text, digest(text), reads)
-
-
-def _literal(value: Any, key: str = "") -> Any:
-    """A policy must mean the same wherever it is replayed, so it reads no environment."""
-    if key in ("schema", "args", "context", "history"):  # these are taken as they stand
-        return value
-    if isinstance(value, dict):
-        return {name: _literal(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    return Policy(tables, text, digest(text))
 
 
 def _conditions(tables: Tables) -> Iterator[tuple[Rule, Expression]]:
