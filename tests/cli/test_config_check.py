@@ -83,6 +83,8 @@ def test_every_mistake_is_given_once(run, text, said):
     [
         'agent.kind = "${SECRET}"',
         'agent = { kind = "openai", model = "m", url = "htp://me:hunter2@host" }',
+        'agent = { kind = "openai", model = "m", url = "http://me:hunter2/2@host" }',
+        'agent.kind = "echo"\n[channels.telegram]\ntoken = "1:abc"\nproxy = "http://me:hunter2/2@a"',
         'agent.kind = "echo"\nchannels.telegram.token = "hunter2"',
         'agent.kind = "echo"\napi_token = "hunter2 2"',
         'agent.kind = "echo"\napi_token = hunter2',

@@ -133,7 +133,7 @@ async def test_the_witness_sees_a_spike_against_the_past_week(site, provider, cl
 async def test_the_witness_sees_a_high_share_of_rewrites(site):
     await rewriting(site, 9)
     assert await codes(site) == []
-    await rewriting(site, 16, "another")
+    await rewriting(site, 16, "second-caller-of-the-meter")
     (found,) = await findings(site)
     assert (found.code, found.evidence.endswith("system")) == ("cache-rewrites", True)
 

@@ -202,7 +202,7 @@ def render_restored(done: "Restored") -> None:
             "These came later and are unfinished; they will not be answered", each.dropped or []
         )
         if each.dropped is None:
-            say("The store that was replaced cannot be read, so what it still owed is not known.")
+            say("What the replaced store still owed is not known: it is unreadable, or elsewhere.")
 
 
 def list_messages(heading: str, messages: "list[Unfinished]") -> None:

@@ -68,10 +68,10 @@ def cost(
 
 
 def _instant(since: str) -> int:
-    from midwatch.core import config
+    from midwatch.core import config, timing
 
     try:
-        at = datetime.fromisoformat(since.strip())
+        at = timing.iso(since)
         return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
     except ValueError:
         try:

@@ -219,6 +219,8 @@ def command(value: object) -> tuple[str, ...]:
             raise ValueError('is not run by a shell. For a pipeline write ["sh", "-c", "..."]')
     if not words or not words[0]:
         raise ValueError("names no program")
+    if "\u00a0" in words[0]:
+        raise ValueError("holds a non-breaking space, as text from a web page may. Type it again.")
     return words
 
 
@@ -229,11 +231,19 @@ def token(value: object) -> Secret:
     return found
 
 
+def is_url(found: str, schemes: Collection[str] = ("http", "https")) -> bool:
+    """urllib's own errors quote the port, which is a password where an @ is missing or late."""
+    try:
+        parts = urlsplit(found)
+        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def url(value: object) -> str:
-    found = text(value).rstrip("/")
-    parts = urlsplit(found)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if not is_url(found := text(value).rstrip("/")):
         raise ValueError('must be an address such as "http://127.0.0.1:8080"')
+    parts = urlsplit(found)
     if parts.query or parts.fragment or re.search(r"\s", found):
         raise ValueError("must hold no space, ? or #")
     return found

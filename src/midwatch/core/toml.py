@@ -55,7 +55,7 @@ def decode_text(data: bytes, path: Path) -> str:
 def _missing(path: Path) -> str:
     if (notepads := path.with_name(path.name + ".txt")).exists():
         return f"{path} does not exist, but {notepads.name} does. Remove the .txt from its name."
-    return f"{path} does not exist. Write one with `midwatch init`, or name another with -c."
+    return f"{path} does not exist. Name another, or write configs with `midwatch init`."
 
 
 def _hint(text: str, error: str) -> str:

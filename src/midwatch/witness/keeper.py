@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import threading
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from midwatch.witness.results import Finding
 _ROUTINE_S = 10  # a run that changes nothing but its time waits this long to be saved
 _PATIENCE_S = 2
 _STUCK_S = 30
+_EARLIER_WRITE_S = 5
 _KEY_FILE = "link.key"
 
 
@@ -45,6 +47,7 @@ class Keeper:
         self.error: str | None = None
         self._loss: str | None = None
         self._busy_since: float | None = None
+        self._writing = threading.Lock()
 
     def open(self) -> None:
         """It blocks. A damaged store is kept aside and paged about: a witness that refused to
@@ -91,7 +94,7 @@ class Keeper:
         changes |= dict.fromkeys(self._saved.keys() - hashes.keys())
         self._busy_since = self._clock.monotonic()
         try:
-            await in_thread(self._records.save, changes)
+            await in_thread(self._write, changes)
             self._saved, self.error = hashes, None
         except (Unavailable, OSError) as error:
             await self._failed(error, hashes)
@@ -99,6 +102,15 @@ class Keeper:
             self._busy_since = None
             for event in waiting:
                 event.set()
+
+    def _write(self, changes: dict[Key, str | None]) -> None:
+        """The thread of a save that was cancelled may still be at work."""
+        if not self._writing.acquire(timeout=_EARLIER_WRITE_S):
+            raise Unavailable("an earlier write has not ended")
+        try:
+            self._records.save(changes)
+        finally:
+            self._writing.release()
 
     async def _failed(self, error: Exception, hashes: dict[Key, int]) -> None:
         if self.error is None:
@@ -112,8 +124,8 @@ class Keeper:
                 self.error += f"; nor can it be moved aside ({describe(second)})"
 
     async def close(self) -> None:
-        if self._busy_since is None:
-            await self.save()
+        await self.save()
+        if not self._writing.locked():
             await in_thread(self._records.close)
 
     def findings(self) -> list[Finding]:

@@ -9,7 +9,9 @@ from aiohttp import web
 from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, StoreLocked
 from midwatch.core.threads import in_thread
+from midwatch.store.records import Records
 from midwatch.witness.checks.base import NoPath
+from midwatch.witness.keeper import Keeper
 from midwatch.witness.results import Result
 from tests.support.server import FakeServer
 from tests.support.witness import WitnessRig
@@ -136,6 +138,29 @@ async def test_with_its_disk_full_it_still_pages_and_says_so(disk, witness, page
     await witness.start()
     await clock.run(60)
     assert pager.titles()[2:] == ["Recovered: (witness) (state-unwritable)"]
+
+
+async def test_a_stop_during_a_write_waits_for_it_and_saves_the_rest(tmp_path, monkeypatch):
+    (keeper := Keeper(tmp_path, Clock())).open()
+    begun, freed, events, save = threading.Event(), threading.Event(), [], Records.save
+
+    def slow_save(records, changes):
+        events.append("begun")
+        begun.set()
+        freed.wait()
+        save(records, changes)
+        events.append("ended")
+
+    monkeypatch.setattr(Records, "save", slow_save)
+    saving = asyncio.create_task(keeper.save())
+    await in_thread(begun.wait)
+    saving.cancel()
+    await asyncio.wait([saving])
+    closing = asyncio.create_task(keeper.close())
+    await asyncio.sleep(0)  # its write has been started
+    freed.set()
+    await closing
+    assert (events, keeper.error) == (["begun", "ended"] * 2, None)
 
 
 @pytest.mark.parametrize("damage", [b"", b"not a database" * 500, None])

@@ -46,15 +46,14 @@ Password = Annotated[Secret, _password]
 
 def url_of(protocol: Literal["imap", "smtp"]) -> Callable[[object], str]:
     def parse(value: object) -> str:
-        parts = urlsplit(url := config.text(value).rstrip("/"))
-        is_known = parts.scheme in _SCHEMES and parts.scheme.startswith(protocol)
-        has_more = parts.path or parts.query or parts.fragment or "@" in parts.netloc
-        if not is_known or has_more or not parts.hostname or parts.port == 0:
+        url = config.text(value).rstrip("/")
+        is_known = config.is_url(url, [each for each in _SCHEMES if each.startswith(protocol)])
+        if not is_known or re.search("[/?#@]", url.partition("://")[2]):
             raise ValueError(
                 f'must be such as "{protocol}s://mail.example.org" or '
                 f'"{protocol}+starttls://mail.example.org", with at most a port after it'
             )
-        if parts.scheme == protocol and not _is_loopback(parts.hostname):
+        if (parts := urlsplit(url)).scheme == protocol and not _is_loopback(parts.hostname or ""):
             raise ValueError(
                 f"{protocol}:// would send the password unencrypted, and is only for loopback. "
                 f"Write {protocol}s:// or {protocol}+starttls://"

@@ -32,10 +32,9 @@ def _bot_token(value: object) -> Secret:
 
 
 def _proxy(value: object) -> str:
-    url = urlsplit(proxy := config.text(value))
-    if url.scheme not in http.PROXY_SCHEMES or not url.hostname or url.port == 0:
+    if not config.is_url(proxy := config.text(value), http.PROXY_SCHEMES):
         raise ValueError('must be such as "http://127.0.0.1:3128" or "socks5://127.0.0.1:1080"')
-    Secret(url.password or "")
+    Secret(urlsplit(proxy).password or "")
     return proxy
 
 

@@ -15,7 +15,7 @@ _OUR_HEADERS = {"cache-control": "no-cache", "pragma": "no-cache", "user-agent":
 
 def address(value: object) -> str:
     """Unlike `config.url`, it may have a query, and keeps a final slash."""
-    if not web.is_address(found := config.text(value)):
+    if not config.is_url(found := config.text(value)):
         raise ValueError('must be an address such as "https://example.org/status"')
     if re.search(r"\s", found):
         raise ValueError("holds a space. Write it as %20.")

@@ -1,7 +1,5 @@
 """What every check has. A check is its table in the config, and keeps no state of its own."""
 
-import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,16 +12,14 @@ from midwatch.core import config
 from midwatch.core.clock import Clock
 from midwatch.core.config import Seconds, Settings
 from midwatch.core.errors import MidwatchError
+from midwatch.core.schedules import is_name
 from midwatch.witness.results import Basis, Result
 
 M = TypeVar("M", bound=Struct)
 
 
 def name(value: object) -> str:
-    found = config.text(value)
-    # Hindi and Thai cannot be written without marks, and macOS makes accents of them.
-    letters = "".join("a" if unicodedata.category(each)[0] == "M" else each for each in found)
-    if not re.fullmatch(r"\w[\w .-]{0,63}", letters):
+    if not is_name(found := config.text(value)):
         raise ValueError("must be up to 64 letters, digits, spaces, dots, - and _")
     return found
 

@@ -10,7 +10,7 @@ from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 
-from midwatch.core import http
+from midwatch.core import config, http
 from midwatch.core.clock import spoken
 from midwatch.core.errors import MidwatchError, describe
 from midwatch.witness.checks.base import CannotTell, NoPath
@@ -45,15 +45,6 @@ def remote_host(url_or_host: str) -> str | None:
         return None if ipaddress.ip_address(host or "::1").is_loopback else host
     except ValueError:
         return None if host == "localhost" else host
-
-
-def is_address(url: str) -> bool:
-    """urllib's own errors quote the port, which is a password where an @ is missing or late."""
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def shown(url: str) -> str:
@@ -114,7 +105,7 @@ def resolve(url: str, link: str) -> str:
     """Where a link leads that the server at `url` gave. A password stays with its own server."""
     try:
         base, onward = urlsplit(url), urlsplit(urljoin(url, link))
-        if not is_address(onward.geturl()):
+        if not config.is_url(onward.geturl()):
             raise ValueError
     except ValueError:
         raise NoAnswer("it points onward to something that is no web address") from None

@@ -5,12 +5,11 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from midwatch.core import http
+from midwatch.core import config, http
 from midwatch.core.clock import instant
 from midwatch.core.errors import describe
 from midwatch.core.secrets import Secret, excerpt
 from midwatch.core.work import Delivered, SendResult, Undelivered
-from midwatch.witness.checks import web
 from midwatch.witness.paging.page import SEND_WITHIN_S, Item, Page, Route
 
 _ANSWER_BYTES = 1024 * 1024
@@ -26,7 +25,7 @@ class _Webhook(Route):
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         self._address = f"{scheme.partition('+')[2].lower()}://{rest}"
-        if not web.is_address(self._address):
+        if not config.is_url(self._address):
             raise ValueError(f"must name a host after {scheme}://, with %-escapes in a password")
         parts = urlsplit(self._address)
         super().__init__(url, f"{scheme}://{parts.netloc.rpartition('@')[2]}", parts.hostname)
