@@ -237,6 +237,53 @@ def test_a_truncated_file_gives_what_is_left_and_bounds_the_rest(tmp_path):
     assert count.at_most == 300 - kept
 
 
+def with_lost_writes(tmp_path, sql, work, choose):
+    """The pages that `choose` picks are as they were before `work`. With the rows after it."""
+    file = make(tmp_path / "a.db", sql)
+    old = file.read_bytes()
+    ask(file, work)
+    rows = dump(file)
+    for page in choose(file):
+        overwrite(file, page, old[(page - 1) * PAGE : page * PAGE])
+    return file, rows
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("had", [3, 100])
+def test_rows_behind_an_older_root_are_saved_on_an_indexes_word_or_reported(tmp_path, indexed, had):
+    sql = "CREATE TABLE t (x TEXT);" + "CREATE INDEX i ON t (x);" * indexed + numbered("t", had)
+    file, rows = with_lost_writes(tmp_path, sql, numbered("t", 100), lambda _: [2])
+    done = salvage(file, new := tmp_path / "new.db")
+    assert (dump(new) == rows) == done.is_whole == indexed
+    assert done.tables[0].lost == (0 if indexed else None)
+
+
+def test_rows_that_only_an_index_remembers_are_not_taken_for_no_loss(tmp_path):
+    sql = "CREATE TABLE t (x TEXT); CREATE INDEX i ON t (x);" + numbered("t", 3)
+    file, _ = with_lost_writes(tmp_path, sql, numbered("t", 2), lambda _: [2])
+    _, counts, notes = saved(file)
+    assert (counts["t"].saved, counts["t"].lost) == (3, None) and "may lack rows: t" in notes
+
+
+def test_the_rows_of_a_table_whose_making_was_lost_are_not_taken_for_no_loss(tmp_path):
+    sql = "CREATE TABLE t (x TEXT);" + numbered("t", 3)
+    file = make(tmp_path / "a.db", sql)
+    listing = file.read_bytes()[100:PAGE]
+    ask(file, "CREATE TABLE u (a INT, b INT);" + numbered("u", 2, "i, i"))
+    overwrite(file, 1, file.read_bytes()[:100] + listing)
+    done = salvage(file, tmp_path / "new.db")
+    assert not done.is_whole and "2 rows on intact pages were left out" in done.notes[0]
+
+
+def test_a_page_in_use_that_is_also_listed_as_free_keeps_its_rows(tmp_path):
+    file = make(tmp_path / "a.db", "CREATE TABLE t (x TEXT);" + numbered("t", 200))
+    ask(file, "DELETE FROM t WHERE rowid > 100")
+    rows, trunk = dump(file), int.from_bytes(file.read_bytes()[32:36])
+    head = file.read_bytes()[(trunk - 1) * PAGE :][:8]
+    overwrite(file, trunk, head + pages_of(file, "t", "leaf")[1].to_bytes(4))
+    assert dump(saved(file)[0]) == rows
+
+
 def crashed(tmp_path, mode, work):
     """The files as a kill would leave them."""
     (tmp_path / "left").mkdir()
@@ -262,6 +309,16 @@ def test_commits_behind_a_bad_frame_of_the_wal_make_every_count_unknown(tmp_path
     overwrite(file.with_name("a.db-wal"), 4)
     _, counts, notes = saved(file)
     assert (counts["t"].lost, counts["t"].at_most) == (None, None) and "WAL is damaged" in notes
+
+
+@pytest.mark.parametrize("damaged", [1, 3, 6])
+def test_a_bad_wal_does_not_take_back_what_a_checkpoint_had_saved(tmp_path, damaged):
+    file = make(tmp_path / "a.db", "CREATE TABLE t (x TEXT);", "PRAGMA journal_mode = wal")
+    with closing(connect(file)) as db:
+        db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        db.execute(numbered("t", 5) * 9 + "PRAGMA wal_checkpoint").fetchall()
+    overwrite(file.with_name("a.db-wal"), damaged + 1, b"\xa5" * 8)
+    assert ask(saved(file)[0], "SELECT count(*) FROM t") == 45
 
 
 def test_circles_and_absurd_sizes_end(tmp_path):

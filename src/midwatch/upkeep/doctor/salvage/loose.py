@@ -36,6 +36,10 @@ class Gathering:
         claimed = node.rows and any(claim.shape.is_table for claim in self._claims(node))
         return len(node.rows) if node.by_rowid or claimed else 0
 
+    def is_claimed(self, number: int) -> bool:
+        """Whether it can be from under a hole."""
+        return bool((node := self._pages.node(number)) and self._claims(node))
+
     def place(self, numbers: Iterable[int], *, sure_of_tables: bool) -> int:
         """Add each page to the one tree that it can be from. Returns the rows that are left."""
         found = []
@@ -79,10 +83,7 @@ class Gathering:
                 continue
             rowids = {page.first for page in asked}
             entries = {
-                values[-1]: values
-                for node in filter(None, map(self._pages.node, tree.pages))
-                for _, values in self._pages.records(node)
-                if values[-1] in rowids
+                row[-1]: row for _, row in self._pages.rows(*tree.pages) if row[-1] in rowids
             }
             for page in asked:
                 if self._contradicts(index, entries.get(page.first), page):
@@ -91,12 +92,7 @@ class Gathering:
     def _contradicts(self, index: Shape, entry: list[Value] | None, page: _Page) -> bool:
         node = self._pages.node(page.number)
         values = (node and self._pages.values(node.rows[0])) or []
-        columns = self._shapes[index.table].columns
-        row = {c.name: value for c, value in zip(columns, values, strict=False) if not c.is_rowid}
-        return entry is None or any(
-            row.get(column.name, value) != value
-            for column, value in zip(index.columns, entry, strict=False)
-        )
+        return entry is None or not self._shapes[index.table].agrees(values, index, entry)
 
     def _add(self, shape: Shape, pages: list[tuple[_Page, Hole]]) -> int:
         """Of two pages with the same rowids one is an impostor, and there is no telling which."""

@@ -33,7 +33,8 @@ class Count(Struct, frozen=True):
 def count(survey: Survey, table: Shape, saved: int, highest: float = inf) -> Count:
     """`highest` is the last rowid that AUTOINCREMENT gave out."""
     at_least, at_most = _bounds(survey, table, saved, highest)
-    if survey.pages.wal_is_broken:  # the commits that are lost may have added rows, or deleted them
+    # The commits or the writes that are lost may have added rows, or deleted them.
+    if survey.pages.wal_is_broken or survey.trees[table.name].is_stale:
         at_least, at_most = 0, inf
     return Count.between(table.name, saved, at_least, at_most)
 

@@ -5,11 +5,12 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from midwatch.core.errors import MidwatchError
 from midwatch.upkeep.doctor.salvage import nodes, sidecars
 from midwatch.upkeep.doctor.salvage.nodes import Cell, Garbled, Node, Value
+from midwatch.upkeep.doctor.salvage.sidecars import read_at
 
 HEADER_BYTES = 100
 _ENCODINGS = {1: "UTF-8", 2: "UTF-16le", 3: "UTF-16be"}
@@ -54,7 +55,7 @@ class Pages:
         self.uses_wal: bool = head[18] == 2 if first_half else had_wal
 
     def _stated_size(self) -> int:
-        head = _read(self._main, 0, 24)
+        head = read_at(self._main, 0, 24)
         size = 65_536 if head[16:18] == b"\0\1" else int.from_bytes(head[16:18])
         return size if size in sidecars.PAGE_SIZES and head[21:] == b"\x40\x20\x20" else 0
 
@@ -65,7 +66,7 @@ class Pages:
         def parsed(size: int) -> int:
             step = size * max(length // size // _SAMPLED_PAGES, 1)
             starts = {*range(0, length, step), *range(0, min(length, 20 * size), size)}
-            pages = ((_read(self._main, at, size), 0 if at else HEADER_BYTES) for at in starts)
+            pages = ((read_at(self._main, at, size), 0 if at else HEADER_BYTES) for at in starts)
             return sum(len(page) == size and bool(nodes.parse(page, at)) for page, at in pages)
 
         score, size = max((parsed(size), size) for size in sidecars.PAGE_SIZES)
@@ -83,8 +84,8 @@ class Pages:
 
     def _whole(self, number: int) -> bytes:
         if self._overlay and number in self._overlay.offsets:
-            return _read(self._laid, self._overlay.offsets[number], self.size)
-        return _read(self._main, (number - 1) * self.size, self.size)
+            return read_at(self._laid, self._overlay.offsets[number], self.size)
+        return read_at(self._main, (number - 1) * self.size, self.size)
 
     def read(self, number: int) -> bytes:
         """Empty where there is no such page, or only a part of it."""
@@ -128,16 +129,14 @@ class Pages:
             if values := values or self.values(cell):  # the large ones are read one at a time
                 yield cell.rowid, values
 
+    def rows(self, *numbers: int) -> Iterator[tuple[int, list[Value]]]:
+        """The records of those pages."""
+        for node in filter(None, map(self.node, numbers)):
+            yield from self.records(node)
+
 
 def _settings(head: bytes) -> Settings | None:
     format, _, top_root, encoding, version, incremental, owner = struct.unpack_from(">7i", head, 44)
     if not 1 <= format <= 4 or encoding not in _ENCODINGS or any(head[72:92]):
         return None
     return Settings(_ENCODINGS[encoding], bool(top_root) + bool(incremental), version, owner)
-
-
-def _read(file: BinaryIO | None, at: int, size: int) -> bytes:
-    if file is None:
-        return b""
-    file.seek(at)
-    return file.read(size)

@@ -42,7 +42,8 @@ def salvage(
             raise Unsalvageable("none of its rows can be read")
         if not survey.schema_is_whole and survey.strays > saved:
             raise Unsalvageable("most of its rows are of tables whose definitions are lost")
-        is_whole = survey.schema_is_whole and all(count.lost == 0 for count in counts)
+        is_counted = survey.schema_is_whole and not survey.strays
+        is_whole = is_counted and all(count.lost == 0 for count in counts)
         notes = survey.notes + _caveats(survey, lender)
         return Salvaged(counts, notes, survey.pages.wal_is_broken, is_whole)
 
@@ -88,19 +89,19 @@ def _load(db: apsw.Connection, survey: Survey, table: Shape) -> int:
     names = {column.name.lower() for column in table.columns}
     aliases = [column.name for column in table.columns if column.is_rowid]
     aliases += [name for name in ("rowid", "_rowid_", "oid") if name not in names]
-    saved, pages = 0, survey.pages
-    for node in filter(None, map(pages.node, survey.trees[table.name].pages)):
-        for rowid, values in pages.records(node):
-            if len(values) > len(table.columns):
-                continue
-            row = {
-                c.name: v for c, v in zip(table.columns, values, strict=False) if not c.generated
-            }
-            if table.name == _SEQUENCES:  # loading the tables has begun it
-                db.execute(f"DELETE FROM {_SEQUENCES} WHERE name = ?", (str(values[0]),))
-            elif table.by_rowid and aliases:
-                row[aliases[0]] = rowid
-            saved += _insert(db, pages, table.name, row)
+    saved, pages, tree = 0, survey.pages, survey.trees[table.name]
+    for rowid, values in pages.rows(*tree.pages):
+        if len(values) > len(table.columns):
+            continue
+        row = {c.name: v for c, v in zip(table.columns, values, strict=False) if not c.generated}
+        if table.name == _SEQUENCES:  # loading the tables has begun it
+            db.execute(f"DELETE FROM {_SEQUENCES} WHERE name = ?", (str(values[0]),))
+        elif table.by_rowid and aliases:
+            row[aliases[0]] = rowid
+        is_saved = _insert(db, pages, table.name, row)
+        saved += is_saved
+        # Without rowids, only a key that comes twice shows that a page is an older one.
+        tree.is_stale |= not is_saved and not table.by_rowid
     return saved
 
 
@@ -125,18 +126,15 @@ def _bytes(pages: Pages, text: RawText) -> bytes:
 
 def _sequences(survey: Survey) -> dict[Value, float]:
     numbers = survey.trees[_SEQUENCES].pages if _SEQUENCES in survey.trees else []
-    return {
-        values[0]: values[-1]
-        for node in filter(None, map(survey.pages.node, numbers))
-        for _, values in survey.pages.records(node)
-        if isinstance(values[-1], int)
-    }
+    return {row[0]: row[-1] for _, row in survey.pages.rows(*numbers) if isinstance(row[-1], int)}
 
 
 def _caveats(survey: Survey, lender: Path | None) -> list[str]:
     lent = ", ".join(each.name for each in survey.definitions if each.lent and each.sql)
     settings = "were taken from the backup" if lender else "are now 0, and the journal mode a guess"
+    stale = ", ".join(name for name, tree in survey.trees.items() if tree.is_stale)
     said = {
+        f"An index or another page disagrees with these tables, which may lack rows: {stale}": stale,
         "Its WAL is damaged, and the commits after the damage are lost": survey.pages.wal_is_broken,
         "Its list of tables was damaged: one that is not named here is lost": (
             not survey.schema_is_whole

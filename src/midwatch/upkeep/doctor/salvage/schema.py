@@ -54,7 +54,7 @@ def read(pages: Pages, freed: Freed) -> Schema:
     named: dict[str, Definition] = {}
     for _, each in sorted(found):
         named.setdefault(each.name.lower(), each)  # a definition made twice is a known damage
-    return Schema(list(named.values()), taken, whole)
+    return Schema(list(named.values()), taken - freed.pages, whole)
 
 
 def _is_of_schema(pages: Pages, node: Node) -> bool:

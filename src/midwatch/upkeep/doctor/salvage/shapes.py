@@ -58,6 +58,11 @@ class Shape(NamedTuple):
         fits = len(values) <= len(self.columns) and added
         return fits and all(map(Column.allows, self.columns, values))
 
+    def agrees(self, row: Sequence[Value], index: "Shape", entry: Sequence[Value]) -> bool:
+        """Whether that entry of one of its indexes can be this row's."""
+        named = {c.name: v for c, v in zip(self.columns, row, strict=False) if not c.is_rowid}
+        return all(named.get(c.name, v) == v for c, v in zip(index.columns, entry, strict=False))
+
     def is_typical(self, values: Sequence[Value]) -> bool:
         return len(values) == len(self.columns) and all(
             value is None or isinstance(value, column.usual)

@@ -40,22 +40,51 @@ def _read_wal(file: Path, source: BinaryIO) -> Overlay | None:
         return Overlay(file, 0, {}, 0, broken=True) if any(source.read(8_192)) else None
     committed: dict[int, int] = {}
     pending: dict[int, int] = {}
+    later: dict[int, int | None] = {}  # each page's last frame from the damage on; None if garbled
     pages, sound, stranded = 0, True, 0
     while len(frame := source.read(_FRAME_HEAD + page_bytes)) == _FRAME_HEAD + page_bytes:
         number, size = struct.unpack_from(">2I", frame)
         is_current = frame[8:16] == head[16:24]  # or it is left from before the last checkpoint
-        if sound := sound and is_current:
-            total = _summed(frame[:8] + frame[_FRAME_HEAD:], order, total)
-            sound = total == struct.unpack_from(">2I", frame, 16)
-        if not sound:
-            stranded += is_current and size > 0
+        before, total = total, struct.unpack_from(">2I", frame, 16)
+        is_intact = is_current and _summed(frame[:8] + frame[_FRAME_HEAD:], order, before) == total
+        if not (sound := sound and is_intact):
+            if is_current:
+                stranded += size > 0
+                later[number] = source.tell() - page_bytes if is_intact else None
             continue
         pending[number] = source.tell() - page_bytes
         if size:
             committed.update(pending)
             pending, pages = {}, size
     # One may be a commit that a power cut tore, which nobody was told had happened.
-    return Overlay(file, page_bytes, committed, pages, broken=stranded > 1)
+    if stranded <= 1:
+        return Overlay(file, page_bytes, committed, pages)
+    newer = _checkpointed(Path(str(file).removesuffix("-wal")), source, later, page_bytes)
+    offsets = {number: at for number, at in committed.items() if number not in newer}
+    return Overlay(file, page_bytes, offsets, 0 if newer else pages, broken=True)
+
+
+def _checkpointed(
+    database: Path, wal: BinaryIO, later: dict[int, int | None], page_bytes: int
+) -> set[int]:
+    """The pages that the database has from beyond the damage. Earlier frames would undo them."""
+    if not database.is_file():
+        return set()
+    intact = {number: at for number, at in later.items() if at and number}
+    with database.open("rb") as main:
+        same = {
+            number
+            for number, at in intact.items()
+            if read_at(main, (number - 1) * page_bytes, page_bytes) == read_at(wal, at, page_bytes)
+        }
+    return set(later) if same and same == intact.keys() else same
+
+
+def read_at(file: BinaryIO | None, at: int, size: int) -> bytes:
+    if file is None:
+        return b""
+    file.seek(at)
+    return file.read(size)
 
 
 def _summed(data: bytes, order: str, start: _Sum) -> _Sum:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import apsw
 
-from midwatch.upkeep.doctor.salvage import freed, loose, schema, shapes, trees
+from midwatch.upkeep.doctor.salvage import freed, loose, schema, shapes, stale, trees
 from midwatch.upkeep.doctor.salvage.nodes import Node
 from midwatch.upkeep.doctor.salvage.pages import Pages, Unsalvageable
 from midwatch.upkeep.doctor.salvage.schema import Definition
@@ -27,8 +27,7 @@ class Survey:
         self._define(own.definitions, lendable)
         self.trees, taken = self._walk(own.pages)
         self.strays = 0  # rows on intact pages that were left out
-        if not self.schema_is_whole or any(tree.holes for tree in self.trees.values()):
-            self._gather_loose(taken)
+        self._gather_loose(taken)
 
     @property
     def tables(self) -> list[Shape]:
@@ -101,12 +100,24 @@ class Survey:
         numbers = set(range(2, self.pages.count + 1)) - taken - self._freed.pages
         found = loose.Gathering(self.pages, self.shapes, self.trees)
         roots = [each.root for each in self.definitions]
+        checks = {
+            t.name: stale.CrossCheck(self.pages, t, self.shapes, self.trees) for t in self.tables
+        }
+        left, why = list[int](), "their table cannot be told"
         if freed.is_complete(self.pages, self._freed, roots):
             self.strays = found.place(sorted(numbers), sure_of_tables=self.schema_is_whole)
-            why = "their table cannot be told"
-        else:
+            numbers.difference_update(*(tree.pages for tree in self.trees.values()))
+            left = [n for n in sorted(numbers) if (node := self.pages.node(n)) and node.rows]
+            for check in checks.values():
+                taken = check.rescue(left)
+                left = [number for number in left if number not in taken]
+                self.strays -= sum(len(n.rows) for n in map(self.pages.node, taken) if n)
+        elif not self.schema_is_whole or any(tree.holes for tree in self.trees.values()):
             self.strays = sum(found.worth(node) for node in map(self.pages.node, numbers) if node)
             why = "the list of free pages is damaged, so they may be rows that had been deleted"
+        unclaimed = [number for number in left if not found.is_claimed(number)]
+        for name, check in checks.items():
+            self.trees[name].is_stale = check.finds_more(unclaimed)
         if self.strays:
             self.notes.append(f"{self.strays:,} rows on intact pages were left out: {why}")
 

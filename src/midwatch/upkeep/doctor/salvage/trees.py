@@ -1,5 +1,6 @@
 """Following a b-tree from its root, around whatever is damaged."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
@@ -24,12 +25,17 @@ class Hole:
 class Tree:
     pages: list[int] = field(default_factory=list)  # those that hold rows
     rows: int = 0  # on those pages, readable or not
-    holes: list[Hole] = field(default_factory=list)
+    holes: list[Hole] = field(default_factory=list)  # in the order of their rowids
     leaf_depth: int | None = None
+    is_stale: bool = False  # a page of it may be an older one, so its holes do not bound its loss
 
     def add(self, number: int, node: Node) -> None:
         self.pages.append(number)
         self.rows += len(node.rows)
+
+    def hole_at(self, rowid: int) -> Hole | None:
+        at = bisect_left(self.holes, rowid, key=lambda hole: hole.last)
+        return next((hole for hole in self.holes[at : at + 1] if hole.after < rowid), None)
 
 
 def walk(pages: Pages, root: int, belongs: Callable[[Node], bool], taken: set[int]) -> Tree:
