@@ -365,3 +365,13 @@ def test_the_commands(home):
     assert "DAMAGED data.db" in midwatch("backup", "list", home).out
     assert "What was there is now snapshot 0003" in midwatch("restore", home).out
     assert midwatch("backup", "verify", home).code == 0 and rows(home / "data.db") == 50
+
+
+def test_commits_behind_a_bad_part_of_a_wal_are_kept_and_reported(home, vault):
+    with closing(database(home / "other.db")) as db:
+        db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        db.execute('INSERT INTO "my ""notes""" VALUES (1);' * 3)
+    damage(wal := home / "other.db-wal")
+    snapshot = backup(vault)
+    assert "bad part of its WAL" in snapshot.damaged[0]
+    assert (vault.files(snapshot) / wal.name).read_bytes() == wal.read_bytes()

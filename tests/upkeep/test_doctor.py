@@ -290,3 +290,19 @@ def test_a_link_is_examined_but_what_it_leads_to_is_not_replaced(home, run, tmp_
     before = picture(tmp_path)
     code, report = run(home, repair=True, yes=True)
     assert code == 1 and "link" in report["findings"][0]["action"] and picture(tmp_path) == before
+
+
+@pytest.mark.parametrize("place", ["state/openclaw.sqlite", "tmp/openclaw-0/gateway.lock.sqlite"])
+def test_what_a_snapshot_would_not_hold_is_not_repaired(tmp_path, run, place):
+    (home := tmp_path / "home").mkdir()
+    (home / "openclaw.json").write_text("{}")
+    (home / "tmp/openclaw-0").mkdir(parents=True)
+    (home / "state").symlink_to(elsewhere := tmp_path / "other disk")
+    elsewhere.mkdir()
+    database(home / place).close()
+    damage(home / place)
+    before = (home / place).read_bytes()
+    code, report = run(home, repair=True, yes=True)
+    assert code == 1 and (home / place).read_bytes() == before
+    said = report["findings"][0]
+    assert str(elsewhere) in said["action"] if "state" in place else "no way back" in said["detail"]

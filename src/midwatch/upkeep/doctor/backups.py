@@ -53,7 +53,8 @@ class Backups:
                     ours = vault is self._own and others == [None, None]
                     yield Finding("unfinished", vault.folder, detail, f"{action}.", repairable=ours)
             except BadSnapshot as error:
-                yield Finding("unfinished", vault.folder, str(error), "Then move that file away.")
+                detail, _, action = str(error).rpartition(". ")
+                yield Finding("unfinished", vault.folder, detail, f"{action}.")
             except PermissionError:
                 yield Finding("unknown", vault.path, "this user may not read it")
 

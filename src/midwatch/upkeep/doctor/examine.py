@@ -1,5 +1,6 @@
 """Saying what is wrong with a folder's stored state. No byte of it changes."""
 
+import os
 from pathlib import Path
 
 from midwatch.core.errors import NotFound
@@ -52,9 +53,9 @@ def _advised(finding: Finding, vault: Vault, backups: Backups) -> Finding:
     if finding.code == "settings-invalid":
         older = f" A copy from its latest backup is {shown(copy.file)}." if copy else ""
         return finding._replace(action=f"Correct it by hand; a repair never touches it.{older}")
-    if file.is_symlink():  # which a snapshot of this folder would not cover
+    if os.path.realpath(file) != str(file):  # which a snapshot of this folder would not cover
         there = command("doctor", Vault(file.resolve().parent))
-        return finding._replace(action=f"It is a link. Run {there}.", repairable=False)
+        return finding._replace(action=f"A link leads to it. Run {there}.", repairable=False)
     if finding.repairable:
         action = f"Save what can be read of it, with {command('doctor', vault, '--repair')}."
         other = f" Or: {backups.way_back(file)}" if copy else ""

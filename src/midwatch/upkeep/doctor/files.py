@@ -11,8 +11,8 @@ import apsw
 from midwatch.homes import sqlite
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.doctor.findings import Finding
-from midwatch.upkeep.doctor.salvage import sidecars
 from midwatch.upkeep.doctor.salvage.pages import Pages, Unsalvageable
+from midwatch.upkeep.sidecars import fingerprint, refuse_broken_wal
 from midwatch.upkeep.snapshots import databases
 
 R = TypeVar("R")
@@ -23,8 +23,8 @@ _WITHIN_S = 3_600
 def examine(file: Path) -> Finding | None:
     has_wal = size_of(Path(f"{file}-wal")) > 0
     try:
-        if size_of(file) and _wal_is_broken(file):
-            raise sqlite.Damaged("SQLite would drop the commits behind a bad part of its WAL")
+        if size_of(file):
+            refuse_broken_wal(file)
         read(file, partial(databases.checked_rows, indexes_too=True))
     except sqlite.Missing:
         return Finding("store-missing", file, "it is gone", repairable=has_wal)
@@ -56,16 +56,6 @@ def read(file: Path, reader: Callable[[apsw.Connection], R]) -> R:
             raise sqlite.Unreadable("it changed while it was read. Stop its program, and try again")
 
 
-def _wal_is_broken(file: Path) -> bool:
-    """One that is being written may seem so, and its owner has the commits in any case."""
-    before = fingerprint(file)
-    try:
-        found = sidecars.overlay(file.resolve())
-    except (FileNotFoundError, PermissionError):  # closed since; or SQLite is about to say so
-        return False
-    return bool(found and found.broken) and fingerprint(file) == before
-
-
 def was_a_database(file: Path) -> bool:
     """By its pages, where its header no longer says."""
     try:
@@ -74,17 +64,6 @@ def was_a_database(file: Path) -> bool:
     except Unsalvageable:
         return False
     return True
-
-
-def fingerprint(file: Path) -> list[tuple[int, int] | None]:
-    found: list[tuple[int, int] | None] = []
-    for suffix in ("", "-wal", "-journal"):
-        try:
-            info = Path(f"{file.resolve()}{suffix}").stat()
-            found.append((info.st_size, info.st_mtime_ns))
-        except FileNotFoundError:
-            found.append(None)
-    return found
 
 
 def size_of(file: Path) -> int:

@@ -2,16 +2,16 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from midwatch.core.errors import Conflict
 from midwatch.store import opening
 from midwatch.store.lock import FolderLock
-from midwatch.upkeep import layouts, owners
+from midwatch.upkeep import layouts, owners, sidecars
 from midwatch.upkeep.disk import Progress, quietly, shown
-from midwatch.upkeep.doctor import draft, files, gateway, swap
+from midwatch.upkeep.doctor import draft, gateway, swap
 from midwatch.upkeep.doctor.backups import Backups, Copy
 from midwatch.upkeep.doctor.draft import Repaired
 from midwatch.upkeep.doctor.examine import examine
@@ -30,6 +30,10 @@ class Step(msgspec.Struct, frozen=True):
     path: str
     inode: int  # the new file's
     repaired: Repaired
+
+
+class _Begun(msgspec.Struct):
+    steps: list[Step] = []
 
 
 class Outcome(NamedTuple):
@@ -71,9 +75,8 @@ class _Work:
 
     def resume(self) -> bool:
         """Keep the swaps that were made, and undo one that is halfway. True if it undid any."""
-        state: dict[str, Any] = self._vault.marked("repair") or {}
         is_changed = False
-        for step in msgspec.convert(state.get("steps", []), list[Step]):
+        for step in (self._vault.marked_as("repair", _Begun) or _Begun()).steps:
             if swap.is_halfway(file := self._vault.folder / step.path):
                 snapshot = self._vault.find(step.repaired.snapshot)
                 entries = _belonging(self._vault.entries(snapshot), step.path)
@@ -88,7 +91,7 @@ class _Work:
     def carry_out(self, damaged: list[Path]) -> None:
         if not damaged:
             return
-        seen = {file: files.fingerprint(file) for file in damaged}
+        seen = {file: sidecars.fingerprint(file) for file in damaged}
         snapshot = take(self._vault, "before-repair", progress=self._progress)
         for file in damaged:
             try:
@@ -100,7 +103,9 @@ class _Work:
     def _repair(self, file: Path, snapshot: Snapshot, seen: object) -> None:
         path = file.relative_to(self._vault.folder).as_posix()
         entries = self._vault.entries(snapshot)
-        entry = entries.get(path) or msgspec.structs.replace(entries[f"{path}-wal"], path=path)
+        if not (found := entries.get(path) or entries.get(f"{path}-wal")):
+            raise Unsalvageable("snapshots leave it out, so there would be no way back")
+        entry = msgspec.structs.replace(found, path=path)
         was, earlier = Copy(self._vault, snapshot, entry), self._backups.latest.get(file)
         with swap.staging(file) as place, ExitStack() as locks:
             repaired = draft.make(file, was, earlier, new := place / "new", self._progress)
@@ -108,11 +113,11 @@ class _Work:
             if gateway.is_store(file):
                 (lock := FolderLock(file.parent)).acquire()
                 locks.callback(lock.release)
-            if files.fingerprint(file) != seen:
+            if sidecars.fingerprint(file) != seen:
                 raise Conflict(f"{shown(file)} was not repaired: something is writing to it")
             self.steps.append(Step(path, new.stat().st_ino, repaired))
             self._vault.log("repairing", **msgspec.to_builtins(repaired))
-            self._vault.mark("repair", {"steps": msgspec.to_builtins(self.steps)})
+            self._vault.mark("repair", msgspec.to_builtins(_Begun(self.steps)))
             swap.swap(file, new, entry, _marker(file, repaired))
         self._vault.log("repaired", subject=repaired.subject)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from midwatch.homes import sqlite
+from midwatch.upkeep import sidecars
 from midwatch.upkeep.disk import Progress, shown, sized
 from midwatch.upkeep.snapshots import databases, tree
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry
@@ -62,6 +63,7 @@ class Copier:
         wal = Path(f"{file}-wal")
         self._need_room(file.stat().st_size + (wal.stat().st_size if wal.exists() else 0))
         try:
+            sidecars.refuse_broken_wal(file)
             databases.copy(file, source, target)
             entry.rows = databases.count_rows(target)
         except (sqlite.Damaged, sqlite.Unreadable) as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,8 @@ from msgspec import Struct
 from midwatch.core.errors import MidwatchError
 from midwatch.core.files import write_private
 from midwatch.upkeep.disk import shown
+
+T = TypeVar("T")
 
 FORMAT = 1
 HEAD, MANIFEST, FILES = "snapshot.json", "manifest.jsonl", "files"
@@ -58,6 +60,14 @@ def _json(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value)).encode() + b"\n"
 
 
+def parsed(data: bytes, kind: type[T]) -> T:
+    """Raises ValueError."""
+    try:
+        return msgspec.convert(json.loads(data), kind)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def write_entries(place: Path, entries: Iterable[Entry]) -> str:
     write_private(place / MANIFEST, data := b"".join(map(_json, entries)))
     return sha256(data).hexdigest()
@@ -69,8 +79,8 @@ def write_head(place: Path, snapshot: Snapshot) -> None:
 
 def read_head(place: Path) -> Snapshot:
     try:
-        head = json.loads((place / HEAD).read_bytes())
-        if isinstance(head, dict) and head.get("format", FORMAT) != FORMAT:
+        head = parsed((place / HEAD).read_bytes(), dict)
+        if head.get("format", FORMAT) != FORMAT:
             raise ValueError(f"it is in format {head['format']}, from a newer Midwatch")
         return msgspec.structs.replace(msgspec.convert(head, Snapshot), id=place.name)
     except (OSError, ValueError) as error:
@@ -85,7 +95,7 @@ def read_entries(place: Path, snapshot: Snapshot) -> dict[str, Entry]:
         if sha256(data).hexdigest() != snapshot.manifest_sha256:
             raise ValueError("it does not match its hash")
         for line in data.splitlines():
-            entry = msgspec.convert(json.loads(line), Entry)
+            entry = parsed(line, Entry)
             if found and not _has_place(entry, found):
                 raise ValueError(f"{shown(entry.path)} is not a path inside the folder")
             found[entry.path] = entry

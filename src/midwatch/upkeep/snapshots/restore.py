@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from midwatch.core.errors import ConfigError, Conflict
 from midwatch.store.lock import FolderLock
@@ -30,6 +30,12 @@ class Restored(Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
 
 
+class _Begun(Struct, frozen=True, rename={"source": "in"}):
+    snapshot: str
+    source: str
+    set_aside: str  # by the first try
+
+
 def restore(
     source: Vault, snapshot: Snapshot, progress: Progress = quietly, working: Vault | None = None
 ) -> Restored:
@@ -49,8 +55,9 @@ def restore(
             if home.kind == "midwatch" and _is_kept_out(folder, home.path, snapshot):
                 (lock := FolderLock(home.path)).acquire()
                 stack.callback(lock.release)
+        begun = vault.marked_as("restore", _Begun)
         aside = take(vault, "before-restore", exclude=snapshot.left_out, progress=progress)
-        first = (vault.marked("restore") or {}).get("set_aside", aside.id)
+        first = begun.set_aside if begun else aside.id
         swap = _Swap(folder, vault.entries(aside), wanted)
         stack.callback(tree.clear_staging, folder)
         swap.stage(source.files(snapshot), progress)
@@ -58,7 +65,7 @@ def restore(
         gateways = gateway.prepare(swap.staged, wanted, before, snapshot)
         swap.make_sure()
         vault.log("restoring", snapshot=snapshot.id, set_aside=aside.id)
-        vault.mark("restore", {"snapshot": snapshot.id, "in": str(source.path), "set_aside": first})
+        vault.mark("restore", to_builtins(_Begun(snapshot.id, str(source.path), first)))
         swap.carry_out(progress)
         warnings = list(gateway.left_alone(folder, wanted, before))
         vault.log("restored", snapshot=snapshot.id)
@@ -79,9 +86,11 @@ def restore(
 
 def interrupted(vault: Vault) -> tuple[Vault, Snapshot] | None:
     """What a restore that did not finish was putting back."""
-    if state := Vault(vault.folder).marked("restore") or vault.marked("restore"):
-        source = Vault(vault.folder, Path(state["in"]))
-        return source, source.find(state["snapshot"])
+    if state := Vault(vault.folder).marked_as("restore", _Begun) or vault.marked_as(
+        "restore", _Begun
+    ):
+        source = Vault(vault.folder, Path(state.source))
+        return source, source.find(state.snapshot)
     return None
 
 

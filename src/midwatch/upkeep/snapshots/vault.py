@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -18,6 +18,8 @@ from midwatch.upkeep.disk import shown
 from midwatch.upkeep.scratch.names import BACKUPS
 from midwatch.upkeep.snapshots import manifest
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Snapshot
+
+T = TypeVar("T")
 
 _SPARED = "spared.txt"
 _ID = re.compile(r"(\d+)-\d{8}T\d{6}Z")
@@ -96,9 +98,21 @@ class Vault:
             if name in (place.name, str(number), f"{number:04}"):
                 return manifest.read_head(place)
         if name is None and (good := self.good()):
+            self._need_readable_after(good[-1])
             return good[-1]
         what = f"snapshot {name!r}" if name else "good snapshot"
         raise NotFound(f"there is no {what} in {shown(self.path)}. See `midwatch backup list`")
+
+    def _need_readable_after(self, snapshot: Snapshot) -> None:
+        """Or an older state would be taken for the latest, without a word."""
+        places = [place for _, place in self._numbered()]
+        try:
+            for place in places[places.index(self.path / snapshot.id) :]:
+                manifest.read_head(place)
+        except BadSnapshot as error:
+            raise BadSnapshot(
+                f"{error}. It may be the latest. To take the good one before it, name {snapshot.id}"
+            ) from None
 
     def entries(self, snapshot: Snapshot) -> dict[str, Entry]:
         return manifest.read_entries(self.path / snapshot.id, snapshot)
@@ -138,19 +152,20 @@ class Vault:
         else:
             write_private(self.path / f"{work}.pending", json.dumps(state).encode() + b"\n")
 
-    def marked(self, work: str) -> dict[str, Any] | None:
+    def marked(self, work: str) -> dict[str, object] | None:
+        return self.marked_as(work, dict)
+
+    def marked_as(self, work: str, kind: type[T]) -> T | None:
         file = self.path / f"{work}.pending"
         try:
-            state = json.loads(file.read_bytes())
-            if isinstance(state, dict):
-                return state
+            return manifest.parsed(file.read_bytes(), kind)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValueError:
-            pass
-        raise BadSnapshot(
-            f"{shown(file)} is garbled, so nothing is assumed. See log.jsonl beside it"
-        )
+            raise BadSnapshot(
+                f"{shown(file)} is garbled, so nothing is assumed. See in log.jsonl beside it how "
+                f"far the {work} had come, and then move that file away"
+            ) from None
 
     def unfinished(self) -> str | None:
         for work, how in _HOW_TO_END.items():

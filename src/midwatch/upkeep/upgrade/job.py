@@ -73,6 +73,7 @@ class Job:
         self.folder, self.plan = desk.folder, state.plan
         is_desk = state.kept_in == str(desk.path)
         self.vault = desk if is_desk else Vault(self.folder, Path(state.kept_in))
+        self.start_log = desk.path / "start.log"
         self.program = Path(self.plan.program) if self.plan.program else None
         self.program_vault = None
         if self.program and not self.program.is_relative_to(self.folder):
@@ -139,7 +140,7 @@ class Job:
             return
         self.caller.tell(f"Running --{name}")
         # What --start leaves running must not hold our caller's pipes open.
-        log = self.desk.path / "start.log" if name == "start" else None
+        log = self.start_log if name == "start" else None
         child = self._spawn(command, log)
         self.record.process = (child.pid, psutil.Process(child.pid).create_time())
         record.save(self.desk, self.record)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from midwatch.core.errors import Conflict
 from midwatch.core.files import write_private
 from midwatch.upkeep.disk import shown
-from midwatch.upkeep.snapshots.manifest import BadSnapshot
+from midwatch.upkeep.snapshots.manifest import BadSnapshot, parsed
 from midwatch.upkeep.snapshots.vault import Vault
 
 # Each is written down before it begins.
@@ -77,7 +77,7 @@ def last(desk: Vault) -> Record | None:
 def _read(desk: Vault, name: str) -> Record | None:
     file = desk.path / name
     try:
-        found = msgspec.convert(json.loads(file.read_bytes()), Record)
+        found = parsed(file.read_bytes(), Record)
     except FileNotFoundError:
         return None
     except ValueError:

@@ -1,6 +1,7 @@
 """Whether an upgrade may be kept. Each of these raises Failed if not."""
 
 from midwatch.upkeep import layouts
+from midwatch.upkeep.disk import shown
 from midwatch.upkeep.upgrade import job as jobs
 from midwatch.upkeep.upgrade.compare.folders import compare
 from midwatch.upkeep.upgrade.job import Failed, Job
@@ -35,7 +36,9 @@ def has_agent(job: Job) -> bool:
 def agent_is_back(job: Job) -> None:
     is_due = job.plan.start and job.record.had_agent
     if is_due and not wait_until(lambda: has_agent(job), jobs.SETTLE_S):
-        raise Failed("the agent was running before, and is not after --start")
+        raise Failed(
+            f"the agent was running before, and is not after --start (see {shown(job.start_log)})"
+        )
 
 
 def witness_is_content(job: Job) -> None:

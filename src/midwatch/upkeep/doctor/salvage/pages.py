@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from midwatch.core.errors import MidwatchError
-from midwatch.upkeep.doctor.salvage import nodes, sidecars
+from midwatch.upkeep import sidecars
+from midwatch.upkeep.doctor.salvage import nodes
 from midwatch.upkeep.doctor.salvage.nodes import Cell, Garbled, Node, Value
-from midwatch.upkeep.doctor.salvage.sidecars import read_at
+from midwatch.upkeep.sidecars import read_at
 
 HEADER_BYTES = 100
 _ENCODINGS = {1: "UTF-8", 2: "UTF-16le", 3: "UTF-16be"}

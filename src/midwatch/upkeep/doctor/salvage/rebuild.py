@@ -134,7 +134,7 @@ def _caveats(survey: Survey, lender: Path | None) -> list[str]:
     settings = "were taken from the backup" if lender else "are now 0, and the journal mode a guess"
     stale = ", ".join(name for name, tree in survey.trees.items() if tree.is_stale)
     said = {
-        f"An index or another page disagrees with these tables, which may lack rows: {stale}": stale,
+        f"An index or a page disagrees with these tables, which may lack rows: {stale}": stale,
         "Its WAL is damaged, and the commits after the damage are lost": survey.pages.wal_is_broken,
         "Its list of tables was damaged: one that is not named here is lost": (
             not survey.schema_is_whole

@@ -4,6 +4,8 @@ import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from midwatch.homes.sqlite import Damaged
+
 PAGE_SIZES = tuple(512 << shift for shift in range(8))
 _WAL_ORDERS = {0x377F0682: "<", 0x377F0683: ">"}
 _WAL_HEAD, _FRAME_HEAD = 32, 24
@@ -18,6 +20,28 @@ class Overlay(NamedTuple):
     offsets: dict[int, int]  # by page number
     pages: int  # the size of the database, or 0 where this does not say
     broken: bool = False  # it holds commits that cannot be used, which SQLite drops without a word
+
+
+def refuse_broken_wal(database: Path) -> None:
+    """Raises Damaged. One that is being written may seem so, and its owner has the commits."""
+    before = fingerprint(database)
+    try:
+        found = overlay(database.resolve())
+    except (FileNotFoundError, PermissionError):  # closed since; or SQLite is about to say so
+        return
+    if found and found.broken and fingerprint(database) == before:
+        raise Damaged("SQLite would drop the commits behind a bad part of its WAL")
+
+
+def fingerprint(file: Path) -> list[tuple[int, int] | None]:
+    found: list[tuple[int, int] | None] = []
+    for suffix in ("", "-wal", "-journal"):
+        try:
+            info = Path(f"{file.resolve()}{suffix}").stat()
+            found.append((info.st_size, info.st_mtime_ns))
+        except FileNotFoundError:
+            found.append(None)
+    return found
 
 
 def overlay(database: Path) -> Overlay | None:
