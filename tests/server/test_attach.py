@@ -1,6 +1,7 @@
 """`init --for`, on hand-built homes."""
 
 import json
+import os
 
 import json5
 import pytest
@@ -39,6 +40,26 @@ async def test_a_plain_run_writes_our_configs_prints_the_lines_and_leaves_the_ag
         "round-trip": "not-tried",
     }
     assert {call.method for call in machine.telegram.calls} == {"getMe"}
+
+
+async def test_a_home_is_named_exactly_or_not_at_all(machine):
+    home = machine.hermes().parent.rename(machine.folder / os.fsdecode(b"caf\xe9"))
+    refused = await machine.init("hermes", "--home", str(home))
+    assert "not UTF-8" in refused.err and list(machine.folder.iterdir()) == [home]
+    home = home.rename(machine.folder / "我的\u3000e\u0301\u200c\n")
+    await machine.init("hermes", "--home", str(home))
+    assert machine.toml()["backup"]["also"] == [str(home)]
+
+
+async def test_a_witness_that_was_there_first_is_given_the_lines_that_watch_the_relay(machine):
+    machine.hermes()
+    witness = machine.write("witness.toml", own := '[[checks]]\nname = "h"\nkind = "hermes"\n')
+    report = (await machine.init("hermes", "--json")).json
+    assert witness.read_text() == own and "witness.toml" in report["next"][0]
+    witness.write_text(own + "\n".join(report["witness_lines"]))
+    assert machine.toml("witness.toml")["checks"][1]["home"] == f"{machine.folder}/gateway-state"
+    witness_config.load_to_run(witness, trial=True)
+    assert not (await machine.init("hermes", "--json")).json["witness_lines"]
 
 
 @pytest.mark.parametrize("agent", ["hermes", "openclaw"])

@@ -1,13 +1,19 @@
 """Changing one key of somebody else's file, and nothing more."""
 
 import codecs
+from contextlib import suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from midwatch.core.errors import ConfigError
 from midwatch.homes import documents
 
 KEY = ("a", "b", "c")
+ALIASES = b"a0: &a0 {x: 1}\n" + b"".join(
+    b"a%d: &a%d {<<: [*a%d, *a%d]}\n" % (n + 1, n + 1, n, n) for n in range(60)
+)
 
 
 def read(tmp_path, format, text):
@@ -44,6 +50,7 @@ def test_a_key_is_set_and_every_other_character_stays(tmp_path, format, before, 
     [
         (b"A=1", b"A=1\nK=v\n"),
         (b"# caf\xe9\r\n\r\nexport K='x' # why\r\n", b"# caf\xe9\r\n\r\nexport K=v # why\r\n"),
+        (b"K= # to come\n", b"K=v # to come\n"),
         (b'M="two\nK=lines"\nK=\nZ=1\n', b'M="two\nK=lines"\nK=v\nZ=1\n'),
         ("A=1\r\n".encode("utf-16"), "A=1\r\nK=v\r\n".encode("utf-16")),
     ],
@@ -87,6 +94,10 @@ def test_a_change_that_would_alter_something_else_is_refused(tmp_path, text):
         ("yaml", "a: 1".encode("utf-16"), "not saved as UTF-8"),
         ("yaml", b"- hunter2", "no keys"),
         ("json5", b"{\n a: 'hunter2' b", "line 2 is not valid JSON5"),
+        ("yaml", b"a: !!bool hunter2", "not valid YAML"),
+        ("yaml", b"a: !!int hunter2", "not valid YAML"),
+        ("yaml", b"a: &a {b: *a}", "aliases stand for more"),
+        ("yaml", ALIASES, "aliases stand for more"),
         ("json5", b"", "empty"),
         ("json5", b"[" * 100_000, "nested too deeply"),
         ("env", codecs.BOM_UTF16_LE + b"A\0=", "cut short"),
@@ -98,3 +109,42 @@ def test_a_broken_file_is_named_and_never_quoted(tmp_path, format, raw, cause):
         read(tmp_path, format, raw)
     assert str(tmp_path) in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+GAPS = st.sampled_from(["", " ", "\n", "\xa0", "\ufeff", "/*注*/", "//注\n", "//注\u2028"])
+
+
+def json5_texts(names):
+    if not names:
+        return st.sampled_from(["'o'", "null", '[1, {c: "}"}]'])
+    name = st.sampled_from([names[0], f'"{names[0]}"', "x"])
+    member = st.tuples(GAPS, name, GAPS, st.just(":"), GAPS, json5_texts(names[1:]), GAPS)
+    return st.lists(member.map("".join), max_size=2).map(lambda all: "{" + ",".join(all) + "}")
+
+
+def lines_of(*lines):
+    line = st.tuples(st.sampled_from(lines), st.sampled_from(["", " # 注"])).map("".join)
+    return st.lists(line, max_size=4).map("\n".join)
+
+
+TEXTS = {
+    "yaml": lines_of("a:", "a:\n  b:", "a: &x {}", "  b: {c: 1}", "    c: 'o'", "z: *x", "---", ""),
+    "env": lines_of("K=o", "K=", "K", 'export K="o"', "K = 'o' ", 'A="x', 'y"', "not one", ""),
+    "json5": json5_texts("abc"),
+}
+
+
+@pytest.mark.parametrize("format", TEXTS)
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from(["", "\ufeff"]), st.sampled_from(["\n", "\r\n"]))
+def test_any_file_is_changed_in_one_place_or_refused(tmp_path_factory, format, data, mark, end):
+    raw = (mark + data.draw(TEXTS[format]).replace("\n", end)).encode()
+    key, folder = ("K",) if format == "env" else KEY, tmp_path_factory.getbasetemp()
+    with suppress(ConfigError, documents.Unsafe):
+        old = read(folder, format, raw)
+        new, was = old.put(key, "v"), documents.dig(old.data, *key)
+        assert old.raw == raw and new.raw.startswith(mark.encode())
+        assert documents.dig(new.data, *key) == "v"
+        assert new.text.count("注") == old.text.count("注") or "注" in str(was)
+        if was is not None:
+            assert new.put(key, was, old.spelling(key)).raw == raw

@@ -54,6 +54,7 @@ class Report(Struct, kw_only=True):
     metered: list[meter.Metered] = []
     unmetered: dict[str, str] = {}  # and why
     gateway_lines: list[str] = []  # for a person to add to the gateway's config
+    witness_lines: list[str] = []  # and to the witness's
     changes: list[Edit] = []
     attached: bool = False  # the agent's config names the gateway
     copies: list[str] = []
@@ -90,6 +91,9 @@ class _Attaching:
         report.notes += meter.notes(wiring.models, plan)
         self._show_channels(relay, wiring)
         self._show_models(plan)
+        if report.witness_lines:
+            say(f"\nA held message or a spent budget pages nobody until {self._witness} has this:")
+            say("\n".join(f"    {line}" for line in report.witness_lines))
         edits = Edits(self._config, way_back, wiring.changes(relay.root) + plan.changes)
         self._show_changes(edits)
         prover = Proof(self._config, relay, Clock())
@@ -116,6 +120,7 @@ class _Attaching:
         home = discovery.Home(request.agent, wiring.home)
         if self._witness.exists():
             self._report.notes += witness_starter.lacks(self._witness, home, recipient, heartbeat)
+            self._report.witness_lines = gateway.missing_check(config, self._witness)
         else:
             witness_starter.write_beside(config, [home], recipient, heartbeat)
             self._report.written.append(str(self._witness))
@@ -141,6 +146,8 @@ class _Attaching:
         report.gateway_lines = plan.lacking.strip().splitlines()
         names = ", ".join(dict.fromkeys(each.name for each in plan.metered))
         say(f"  Metered, once it calls the meter:    {names or 'none'}")
+        if plan.metered:
+            say(f"  To cap its spending, set daily_budget_usd in {self._config}.")
         for name, why in plan.unmetered.items():
             say(f"  Model calls by {name} are NOT METERED, and no budget holds them: {why}.")
         if plan.unmetered:
@@ -227,6 +234,9 @@ class _Attaching:
         restart = "Restart Hermes at once: hermes gateway restart"
         wanted = {
             "Put right what failed": report.verdict == "failing",
+            f"Add the check above to {self._witness}, and restart the witness if it runs": bool(
+                report.witness_lines
+            ),
             f"Make the changes by hand, or with: {again} --apply": not report.attached,
             start: not gateway_running,
             restart: request.agent == "hermes" and not polls,

@@ -5,6 +5,7 @@
 
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 
 FormatName = Literal["yaml", "json5", "env"]
 
+_MOST_YAML_VALUES = 1_000_000
 _JSON5_TOKEN = re.compile(
-    r"""//[^\r\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}\[\]:,]|[^\s{}\[\]:,/]+)""",
+    r"""//[^\r\n\u2028\u2029]*|/\*.*?\*/|"""
+    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}\[\]:,]|[^\s\ufeff{}\[\]:,/]+)""",
     re.DOTALL,
 )
 _ASSIGNMENT = re.compile(
@@ -43,12 +46,26 @@ def _load_yaml(text: str) -> Any:
     import yaml
 
     try:
-        found = yaml.safe_load(text)
-    except yaml.YAMLError as error:
+        root = yaml.compose(text, yaml.SafeLoader)
+        is_endless = root and _expanded(root, {}) > _MOST_YAML_VALUES
+        found = None if is_endless or not root else yaml.SafeLoader("").construct_document(root)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # as by `!!bool x`
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}" if mark else "it"
         raise ValueError(f"{where} is not valid YAML in UTF-8") from None
+    if is_endless:
+        raise ValueError(f"its aliases stand for more than {_MOST_YAML_VALUES:,} values")
     return {} if found is None else found
+
+
+def _expanded(node: "yaml.Node", known: dict[int, float]) -> float:
+    """How many values it stands for. A few lines of aliases can make billions, or a circle."""
+    if id(node) not in known:
+        known[id(node)] = math.inf
+        inside = [] if isinstance(node.value, str) else node.value
+        flat = (each for item in inside for each in (item if isinstance(item, tuple) else [item]))
+        known[id(node)] = 1 + sum(_expanded(each, known) for each in flat)
+    return known[id(node)]
 
 
 def _yaml_tree(text: str) -> Node:
@@ -122,7 +139,9 @@ def _env_tree(text: str) -> Node:
     members, at = [], 0
     for each in parse_stream(io.StringIO(text, newline="")):
         if each.key and each.value is not None and (found := _ASSIGNMENT.match(text, at)):
-            members.append(Member(each.key, found.start(1), found.end(1), Node(*found.span(2))))
+            is_comment = not each.value and found[2].startswith("#")
+            value = Node(found.end(1), found.end(1)) if is_comment else Node(*found.span(2))
+            members.append(Member(each.key, found.start(1), found.end(1), value))
         at += len(each.original.string)
     return Node(0, len(text), "env", tuple(members))
 

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from midwatch.core.files import replace_durably
+from midwatch.core.limits import storable
 from midwatch.homes import documents
 from midwatch.homes.documents import Document, Unsafe
 
@@ -19,8 +20,8 @@ def digest(raw: bytes) -> str:
 
 def quoted(value: str) -> str:
     """As a text in one of our own configs."""
-    printable = "".join(char if char.isprintable() else "\ufffd" for char in value)
-    return json.dumps(printable.replace("${", "$${"), ensure_ascii=False)
+    text = json.dumps(storable(value).replace("${", "$${"), ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
 
 
 def check_writable(path: Path) -> None:

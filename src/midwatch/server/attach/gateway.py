@@ -88,6 +88,16 @@ def _channel(name: str, bot: Bot) -> str:
     return f"\n[channels.{name}]\n" + "".join(line + "\n" for line in lines)
 
 
+def missing_check(path: Path, witness: Path) -> list[str]:
+    """The lines that a witness's config needs, if it watches no gateway."""
+    found = read_toml(witness).get("checks")
+    checks = found if isinstance(found, list) else []
+    if any(dig(each, "kind") == "midwatch" for each in checks):
+        return []
+    state = quoted(str(configs.outline(path).state.absolute()))
+    return ["[[checks]]", 'name = "relay"', 'kind = "midwatch"', f"home = {state}"]
+
+
 def load(path: Path, wiring: Wiring) -> Relay:
     """The config may be one that a person wrote or has changed, so nothing is assumed."""
     other = "Edit it, or name another with -c."

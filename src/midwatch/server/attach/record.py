@@ -77,7 +77,7 @@ def load(config: Path) -> Record | None:
         return msgspec.json.decode(read_bounded(path, documents.MOST_BYTES), type=Record)
     except FileNotFoundError:
         return None
-    except msgspec.DecodeError:
+    except (ValueError, RecursionError):
         raise ConfigError(
             f"{path} is damaged. Move it away. To undo without it, put back the copy of the "
             "agent's config whose name ends in .before-midwatch."
