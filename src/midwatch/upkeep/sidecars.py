@@ -23,13 +23,15 @@ class Overlay(NamedTuple):
 
 
 def refuse_broken_wal(database: Path) -> None:
-    """Raises Damaged. One that is being written may seem so, and its owner has the commits."""
+    """Raises Damaged. One that is being written may seem so, and a file's time is too coarse to
+    show every write; so it is read twice."""
     before = fingerprint(database)
     try:
-        found = overlay(database.resolve())
+        looks = (overlay(database.resolve()) for _ in range(2))
+        is_broken = all(found and found.broken for found in looks)
     except (FileNotFoundError, PermissionError):  # closed since; or SQLite is about to say so
         return
-    if found and found.broken and fingerprint(database) == before:
+    if is_broken and fingerprint(database) == before:
         raise Damaged("SQLite would drop the commits behind a bad part of its WAL")
 
 
