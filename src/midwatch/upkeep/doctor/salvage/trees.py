@@ -33,7 +33,7 @@ class Tree:
         self.pages.append(number)
         self.rows += len(node.rows)
 
-    def hole_at(self, rowid: int) -> Hole | None:
+    def hole_at(self, rowid: float) -> Hole | None:
         at = bisect_left(self.holes, rowid, key=lambda hole: hole.last)
         return next((hole for hole in self.holes[at : at + 1] if hole.after < rowid), None)
 
