@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
@@ -14,10 +14,9 @@ from midwatch.console.gateway.sources import Sources
 from midwatch.console.passes import ROLES
 from midwatch.core import limits, requests
 from midwatch.core.errors import InvalidInput, Unavailable
-from midwatch.core.states import Lane, named_states
-from midwatch.core.types import Attachment
+from midwatch.core.states import named_states
 from midwatch.core.work import Accepted
-from midwatch.server import gating, guard, relaying
+from midwatch.server import bodies, gating, guard, openapi, relaying
 from midwatch.server.background import api as background
 from midwatch.server.guard import respond
 from midwatch.server.parts import Parts
@@ -27,30 +26,11 @@ from midwatch.store.journal import NODE
 from midwatch.store.record import record
 
 _HOOKS = "/hooks/{name}"
-_LONGEST_WAIT_S = 60
+LONGEST_WAIT_S = 60
 _HEARTBEAT_S = 15
 _EVENTS_AT_ONCE = 100
 
-
-class _Post(msgspec.Struct, forbid_unknown_fields=True):
-    conversation: str
-    text: str
-    attachments: tuple[Attachment, ...] = ()
-
-
-class _Submission(_Post):
-    sender: str = ""
-    bot: bool = False
-    lane: Lane = "chat"
-
-
-class _Claim(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    text: str
-    values: dict[str, Any] = {}
-
-
-B = TypeVar("B", _Post, _Submission, _Claim)
+B = TypeVar("B", bodies.Post, bodies.Submission, bodies.NewClaim)
 
 
 def api_app(
@@ -82,15 +62,15 @@ def api_app(
         ("POST", "/v1/messages/{id}/cancel", "operator", api.cancel),
     ]
     routes += gating.routes(parts.gate) + background.routes(parts)
-    sources = Sources(parts.store, parts.intake, parts.health, parts.gate)
-    routes += pages.routes(sources, {role: tokens[role] for role in ROLES}, parts.clock)
     if with_hooks:
         routes.append(("POST", _HOOKS, None, partial(_hook, parts)))
     if parts.relay:
         routes += relaying.routes(parts.relay, tokens["agent"])
     if parts.metered:
         routes += parts.metered.routes(tokens["agent"])
-    return guard.application(routes, hosts, tokens)
+    sources = Sources(parts.store, parts.intake, parts.health, parts.gate)
+    console = pages.routes(sources, {role: tokens[role] for role in ROLES}, parts.clock)
+    return guard.application([*openapi.described("gateway", routes), *console], hosts, tokens)
 
 
 def hooks_app(parts: Parts) -> web.Application:
@@ -182,7 +162,7 @@ class _Api:
         return respond(await self._read.claim(request.match_info["id"]))
 
     async def record_claim(self, request: web.Request) -> web.Response:
-        body, key = await _parse(request, _Claim), request.headers.get("Idempotency-Key")
+        body, key = await _parse(request, bodies.NewClaim), request.headers.get("Idempotency-Key")
         claim = await self._parts.store.claim(body.name, body.text, body.values, key)
         return respond({"id": claim.id, "state": "unverified"}, 202)
 
@@ -192,7 +172,7 @@ class _Api:
 
     async def message(self, request: web.Request) -> web.Response:
         message_id = request.match_info["id"]
-        if wait_s := requests.number("wait", request.query.get("wait", "0"), _LONGEST_WAIT_S):
+        if wait_s := requests.number("wait", request.query.get("wait", "0"), LONGEST_WAIT_S):
             with suppress(TimeoutError):  # the answer is then the message as it stands
                 async with asyncio.timeout(wait_s):
                     return respond(await self._parts.wait(message_id))
@@ -237,7 +217,7 @@ class _Api:
         return stream
 
     async def submit(self, request: web.Request) -> web.Response:
-        body = await _parse(request, _Submission)
+        body = await _parse(request, bodies.Submission)
         return _accepted(
             await self._parts.intake.submit(
                 body.conversation,
@@ -251,7 +231,7 @@ class _Api:
         )
 
     async def post(self, request: web.Request) -> web.Response:
-        body, key = await _parse(request, _Post), request.headers.get("Idempotency-Key")
+        body, key = await _parse(request, bodies.Post), request.headers.get("Idempotency-Key")
         intake = self._parts.intake
         return _accepted(
             await intake.post(body.conversation, body.text, key=key, attachments=body.attachments)

@@ -3,25 +3,16 @@
 from typing import TYPE_CHECKING
 
 from aiohttp import web
-from msgspec import Struct
 
 from midwatch.core import limits, requests
 from midwatch.core.errors import NotFound
 from midwatch.core.work import Consent
 from midwatch.gate.wire import Ask, Outcome
-from midwatch.server import guard
+from midwatch.server import bodies, guard
 from midwatch.server.guard import respond
 
 if TYPE_CHECKING:
     from midwatch.gate.gate import Gate
-
-
-class _Resolution(Struct, forbid_unknown_fields=True):
-    done: bool
-
-
-class _Answer(Struct, forbid_unknown_fields=True):
-    approve: bool
 
 
 def routes(gate: "Gate | None") -> list[guard.Route]:
@@ -40,14 +31,14 @@ def routes(gate: "Gate | None") -> list[guard.Route]:
         return respond(await present().report(request.match_info["id"], outcome))
 
     async def resolve(request: web.Request) -> web.Response:
-        body = await guard.parse(request, _Resolution, '{"done": true}')
+        body = await guard.parse(request, bodies.Resolution, '{"done": true}')
         return respond(await present().resolve(request.match_info["id"], done=body.done))
 
     async def answer(request: web.Request) -> web.Response:
         """None of the gateway's own tokens will do: they lie in a folder beside the agent."""
         if not (approver := present().settings.holder_of(requests.bearer(request))):
             return guard.refuse(401, "send an approver's key, as `Authorization: Bearer KEY`")
-        body = await guard.parse(request, _Answer, '{"approve": true}')
+        body = await guard.parse(request, bodies.Approve, '{"approve": true}')
         name = limits.storable(request.match_info["id"])
         approval = await present().answer(Consent(name, body.approve, approver, "command"))
         return respond({"id": approval.id, "state": approval.state, "approver": approver})

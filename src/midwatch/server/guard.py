@@ -20,6 +20,7 @@ from midwatch.server.place import Scope
 T = TypeVar("T")
 Route = tuple[str, str, Scope | None, Handler]  # its method, its path, and the scope that it needs
 
+KEYED = "/key/{key}"
 _PASSED_ON = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
@@ -128,7 +129,7 @@ def keyed(
         admitted = is_local(request) if given is None else requests.is_same(given, key)
         return await handler(request) if admitted else forbid(request)
 
-    roots = ("", "/key/{key}")
+    roots = ("", KEYED)
     return [(m, root + path, None, handle) for root in roots for path in paths for m in methods]
 
 

@@ -1,26 +1,17 @@
 """The routes for schedules, notes and a turn's errands."""
 
 from aiohttp import web
-from msgspec import Struct
 
 from midwatch.core import config, limits, requests, schedules
 from midwatch.core.errands import Errand
 from midwatch.core.errors import Conflict, Denied
 from midwatch.core.schedules import Schedule
-from midwatch.server import guard
+from midwatch.server import bodies, guard
 from midwatch.server.background.settings import plan_for
 from midwatch.server.guard import respond
 from midwatch.server.parts import Parts
 from midwatch.store.background import memory, views
 from midwatch.store.background import schedules as stored
-
-
-class _Conversation(Struct, forbid_unknown_fields=True):
-    conversation: str
-
-
-class _Reversion(_Conversation):
-    version: int | None = None
 
 
 def routes(parts: Parts) -> list[guard.Route]:
@@ -77,13 +68,15 @@ class _Api:
         return respond({"id": await self._store.transact(stored.run_now, _name(request))}, 202)
 
     async def revert(self, request: web.Request) -> web.Response:
-        body = await guard.parse(request, _Reversion, '{"conversation": "demo", "version": 3}')
+        body = await guard.parse(
+            request, bodies.Reversion, '{"conversation": "demo", "version": 3}'
+        )
         limits.check_name("conversation", body.conversation)
         version = await self._store.transact(memory.revert, body.conversation, body.version)
         return respond({"version": version})
 
     async def skip(self, request: web.Request) -> web.Response:
-        body = await guard.parse(request, _Conversation, '{"conversation": "demo"}')
+        body = await guard.parse(request, bodies.Conversation, '{"conversation": "demo"}')
         limits.check_name("conversation", body.conversation)
         return respond({"chars": await self._store.transact(memory.skip, body.conversation)})
 

@@ -1,14 +1,11 @@
 """The witness's HTTP routes."""
 
-import json
 from collections.abc import Mapping, Sequence
 
-import msgspec
 from aiohttp import web
 
-from midwatch.core import limits, requests
-from midwatch.core.errors import InvalidInput
-from midwatch.server import guard
+from midwatch.core import limits
+from midwatch.server import guard, openapi
 from midwatch.server.guard import respond
 from midwatch.server.place import Scope
 from midwatch.witness import actions
@@ -18,6 +15,11 @@ ACTION_PATHS: dict[type[actions.Action], str] = {
     actions.Ack: "/v1/acks",
     actions.Hush: "/v1/silences",
     actions.Test: "/v1/test-pages",
+}
+_EXAMPLES: dict[type[actions.Action], str] = {
+    actions.Ack: '{"incidents": ["3"]}',
+    actions.Hush: '{"check": "site", "for_s": 3600}',
+    actions.Test: '{"recipient": "on-call"}',
 }
 _PING = "/ping/{key:[^/]+}{signal:(/[^/]*)?/?}"
 _PING_TAIL_BYTES = 10_000
@@ -35,12 +37,11 @@ def app(
         ("GET", "/-/ready", None, api.ready),
         ("GET", "/metrics", "read", api.metrics),
         ("GET", "/v1/status", "read", api.status),
-        ("POST", "/v1/{action:acks|silences|test-pages}", "operator", api.act),
         ("GET", _PING, None, api.ping),
         ("POST", _PING, None, api.ping),
-        *console,
     ]
-    return guard.application(routes, hosts, tokens)
+    routes += [("POST", path, "operator", api.act) for path in ACTION_PATHS.values()]
+    return guard.application([*openapi.described("witness", routes), *console], hosts, tokens)
 
 
 class _Api:
@@ -67,10 +68,7 @@ class _Api:
 
     async def act(self, request: web.Request) -> web.Response:
         shape = next(shape for shape, path in ACTION_PATHS.items() if path == request.path)
-        try:
-            action = msgspec.convert(json.loads(await requests.read_body(request)), shape)
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"the body is not the JSON that this route takes: {error}") from None
+        action = await guard.parse(request, shape, _EXAMPLES[shape])
         return respond({"said": await self._witness.act(action)})
 
     async def ping(self, request: web.Request) -> web.Response:
