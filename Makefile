@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: up test test-peers test-slow lint bench prove
+.PHONY: up test test-peers test-slow test-wheel lint bench prove
 
 up: .venv/run.ok
 	@exec $(BIN)/midwatch up $(ARGS)
@@ -16,6 +16,9 @@ test-peers: .venv/dev.ok .peers/hermes/ok
 
 test-slow: .venv/dev.ok .peers/synapse/ok
 	$(BIN)/pytest -n 4 --dist worksteal -m slow $(ARGS)
+
+test-wheel: .venv/dev.ok
+	$(BIN)/pytest -m wheel -v tests/wheel $(ARGS)
 
 lint: .venv/dev.ok
 	$(BIN)/ruff check .
