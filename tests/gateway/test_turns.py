@@ -1,9 +1,11 @@
 import asyncio
+import random
 
 import pytest
 
 from midwatch import AgentDown, Attachment, Reply, Silence
 from midwatch.core.errors import CommitUnknown
+from midwatch.store import operate, rows
 from midwatch.store.sqlite import SqliteConnection
 from tests.support.rig import failing, for_ever, notices, replies
 
@@ -302,3 +304,47 @@ async def test_a_message_that_can_run_at_once_is_stored_and_counted_in_one_commi
         ["message.queued", "message.running"],
         ["send.delivered", "message.answered"],
     ]
+
+
+async def test_a_retry_runs_at_once_though_its_commit_also_holds_a_notice_about_it(rig, clock):
+    def retry_and_tell(tx):
+        operate.retry(tx, failed.id)
+        rows.tell(tx, *rows.messages(tx, "rows_by_id", ids=[failed.id]), "Still waiting")
+
+    rig.reply = failing
+    await rig.start("turns.attempts = 1")
+    failed, rig.reply = await rig.ask("hello"), lambda turn: "mended"
+    await rig.store.transact(retry_and_tell)
+    await clock.settle()
+    assert await rig.states() == ["answered"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_however_arrivals_fall_among_commits_each_runs_once_in_order_with_no_wait(
+    rig, clock, seed
+):
+    chance = random.Random(seed)
+
+    async def dawdle():
+        for _ in range(chance.randrange(8)):
+            await asyncio.sleep(0)
+
+    async def reply(turn):
+        await dawdle()
+        return "done"
+
+    async def write(conversation):
+        for number in range(20):
+            await dawdle()
+            copies = range(chance.randint(1, 2))
+            key = f"{conversation}{number}"
+            await asyncio.gather(*(rig.submit(str(number), conversation, key=key) for _ in copies))
+
+    rig.reply = reply
+    await rig.start("lanes.chat = 2")
+    await asyncio.gather(*map(write, "abcd"))
+    await clock.settle()
+    assert await rig.states() == ["answered"] * 80
+    for name in "abcd":
+        ran = [(turn.text, turn.attempt) for turn in rig.turns if turn.conversation == name]
+        assert ran == [(str(number), 1) for number in range(20)]

@@ -166,7 +166,9 @@ class Dispatcher:
                     running.end(Unfinished("deferred", "the gateway was stopped"))
 
     def _notice(self, entries: Sequence[Entry]) -> None:
-        if "message.queued" in {entry.message: entry.event for entry in entries}.values():
+        # A message that was leased in the commit that stored it needs no second look.
+        last_moves = {e.message: e.event for e in entries if e.event.startswith("message.")}
+        if "message.queued" in last_moves.values():
             self._wake.set()
         if any(entry.event in _WAKING for entry in entries):
             self._wake.set()
