@@ -58,3 +58,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'midwatch' has no attribute {name!r}")
         homes = {"Gateway": "server.embed", "gated": "gate.decorator"}
         return getattr(import_module(f"midwatch.{homes.get(name, 'agents.errands')}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -142,8 +142,9 @@ async def test_code_that_stops_loading_makes_messages_wait(rig):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("def answer(turn): ...", "no attribute 'reply'"),
-        ("import missing_library", "missing_library"),
+        ("def answer(turn): ...", "has no reply. Its functions are: answer$"),
+        ("def reply(): ...", r"as in reply\(turn\)"),
+        ("import missing_library", r"missing_library' \(my_agent.py, line 1\). Install it for "),
         ("reply = 'hi'", "not a function"),
         ("import os; os._exit(4)", "status 4"),
     ],
@@ -151,6 +152,39 @@ async def test_code_that_stops_loading_makes_messages_wait(rig):
 async def test_a_target_that_cannot_be_loaded_is_a_config_mistake(rig, source, cause):
     with pytest.raises(ConfigError, match=rf"gateway\.toml: agent\.target: .*{cause}"):
         await start(rig, source)
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [("my_agnet:reply", "there is no my_agnet.py in "), ("queue:reply", "hides queue.py")],
+)
+async def test_a_mistaken_name_is_explained_with_no_traceback(rig, caplog, target, cause):
+    caplog.set_level("INFO")
+    (rig.folder / "queue.py").write_text("def reply(turn): return 'hi'")
+    with pytest.raises(ConfigError, match=cause):
+        await rig.start(PYTHON.replace("my_agent:reply", target))
+    assert "Traceback" not in caplog.text
+
+
+async def test_a_failure_names_the_users_own_line_and_a_wrong_return_its_cure(rig, caplog):
+    caplog.set_level("INFO")
+    (rig.folder / "bots").mkdir()
+    (rig.folder / "bots/shop.py").write_text(
+        "import json\nfrom midwatch import *\n"
+        "with_key = lambda function: __import__('functools').wraps(function)(\n"
+        "    lambda turn: function(turn, 'key'))\n"
+        "def parse(): return json.loads('{')\n"
+        "@with_key\ndef reply(turn, key): return eval(turn.text)"
+    )
+    await rig.start(ONCE + PYTHON.replace("my_agent:", "./bots/shop.py:"))
+    for code, said in {
+        "parse()": "shop.py, line 5)",
+        "(piece for piece in 'ab')": "Join its pieces",
+        "Reply('a', Attachment('b', b''))": "Reply(text, [attachment])",
+        "Silence": "the class Silence",
+    }.items():
+        assert said in (await rig.ask(code)).reason
+    assert "in parse" in caplog.text and "worker.py" not in caplog.text
 
 
 async def test_a_worker_gets_the_agent_token_and_none_of_the_gateways_secrets(

@@ -1,12 +1,16 @@
 """The examples that bring an agent framework, each behind a real gateway process."""
 
+import asyncio
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 
+from tests.docs.pages import ROOT, blocks
 from tests.support.rig import HEAD
 
 pytestmark = pytest.mark.slow
@@ -110,3 +114,18 @@ async def test_the_langgraph_agent_comes_back_with_its_history(gateway, model, e
     (callback,) = (each for each in messages if each["origin"] == "callback")
     assert callback["conversation"] == "c"
     assert (await reply_to(gateway, callback["id"])).endswith("the oven")
+
+
+async def test_the_manuals_metered_agent_passes_the_manuals_test(gateway, model):
+    _, agent, test = blocks(ROOT / "docs/agents.md", "python")
+    (gateway.folder / "my_agent.py").write_text(agent)
+    (gateway.folder / "test.toml").write_text(
+        f'{HEAD}agent = {{kind = "python", target = "my_agent:reply"}}\n'
+        f'models.openai.upstream = "{model.url}"\n'
+    )
+    environment = os.environ | {"OPENAI_API_KEY": "none"}
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", test, cwd=gateway.folder, env=environment
+    )
+    assert await process.wait() == 0
+    assert model.requests[0]["messages"] == [{"role": "user", "content": "hello"}]

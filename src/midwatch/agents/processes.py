@@ -23,13 +23,13 @@ from midwatch.core.work import Answer, Job
 _FIRST_LOAD_S = 10
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.I)
 _SECRET_SHAPE = re.compile(r"(?=.*[0-9])[\w+=-]{24,}")
-TARGET = re.compile(r"([\w.-]+?)(?:\.py)?:([\w.]+)")
+TARGET = re.compile(r"(?:\./)?(\w[\w./-]*?)(?:\.py)?:([\w.]+)")
 
 
 def _target(value: object) -> str:
     if not (found := TARGET.fullmatch(config.text(value))):
         raise ValueError('must be "module:function", such as "my_agent:reply" for my_agent.py')
-    return f"{found[1]}:{found[2]}"
+    return f"{found[1].replace('/', '.')}:{found[2]}"
 
 
 Target = Annotated[str, _target]
@@ -84,11 +84,7 @@ class ProcessAgent(Agent):
         except TimeoutError:
             log(logging.WARNING, "agent.slow_to_load", detail="intake starts without waiting")
         except AgentDown as error:
-            file = self._surroundings.config_file
-            raise ConfigError(
-                f"{file}: {self._key}: {error}. It is looked for in {file.absolute().parent}, and "
-                "runs with the packages that are installed beside Midwatch."
-            ) from None
+            raise ConfigError(f"{self._surroundings.config_file}: {self._key}: {error}") from None
 
     def _empty_scratch(self, message: str = "") -> None:
         scratch = self._surroundings.scratch

@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
-from midwatch.agents import wire
+from midwatch.agents import target, wire
 from midwatch.agents.returns import as_reply
 from midwatch.core import limits
-from midwatch.core.errors import AgentDown, ConfigError, MidwatchError, TurnFailed, describe
+from midwatch.core.errors import AgentDown, MidwatchError, TurnFailed, describe
 from midwatch.core.priority import stand_back
 from midwatch.core.types import Reply, Silence, Turn
 from midwatch.core.work import check_attachments
 
 if TYPE_CHECKING:
     import asyncio
+
+_TAKES = {"agent": ("turn",), "memory": ("notes", "exchanges"), "check": ("old", "new")}
 
 
 class Worker:
@@ -77,18 +79,10 @@ class Worker:
 
             return partial(run_command, setup.command, Path(setup.scratch))
         module_name, _, attribute = setup.target.partition(":")
-        sys.path.insert(0, str(Path.cwd()))
-        # Bytecode is checked by whole seconds and size, and so can outlive a quick repair.
-        sys.dont_write_bytecode = True
-        module = importlib.import_module(module_name)
-        sys.dont_write_bytecode = False
-        if module.__file__:
-            self._source = (Path(module.__file__), _modified(Path(module.__file__)))
-        function: object = module
-        for name in attribute.split("."):
-            function = getattr(function, name)
-        if not callable(function):
-            raise ConfigError(f"{attribute} is a {type(function).__name__}, and not a function")
+        module = target.load_module(module_name)
+        if file := getattr(module, "__file__", None):
+            self._source = (Path(file), _modified(Path(file)))
+        function = target.function_in(module, attribute, _TAKES[setup.role])
         if setup.role == "memory":
             return lambda turn: function(turn.notes, turn.history)
         return partial(_check, function) if setup.role == "check" else function
@@ -179,11 +173,25 @@ async def _awaited(pending: Awaitable[object]) -> object:
 def _failure(error: BaseException) -> wire.Report:
     text = limits.storable(describe(error)[:10_000])
     if not isinstance(error, MidwatchError):
-        traceback.print_exception(error)
-        frames = traceback.extract_tb(error.__traceback__)
-        if own := [frame for frame in frames if Path(frame.filename).parent == Path.cwd()]:
-            text += f" ({Path(own[-1].filename).name}, line {own[-1].lineno})"
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [frame for frame in report.stack if not _is_machinery(frame.filename)]
+        sys.stderr.write("".join(report.format()))  # at once, so that it is one line of the log
+        if own := [frame for frame in report.stack if _is_users(Path(frame.filename))]:
+            text += f" ({Path(own[-1].filename).relative_to(Path.cwd())}, line {own[-1].lineno})"
+    if isinstance(error, ModuleNotFoundError):
+        text += f". Install it for {sys.executable}, which runs the agent"
     return wire.Report("down" if isinstance(error, AgentDown) else "failed", text)
+
+
+def _is_machinery(file: str) -> bool:
+    return file in (__file__, target.__file__, importlib.__file__) or "<frozen importlib" in file
+
+
+def _is_users(file: Path) -> bool:
+    """Their virtual environment, and even Python or Midwatch, may lie in their folder too."""
+    others = (Path(os.__file__).parent, Path(__file__).parents[1])
+    is_library = "site-packages" in file.parts or any(map(file.is_relative_to, others))
+    return file.is_relative_to(Path.cwd()) and not is_library
 
 
 if __name__ == "__main__":
