@@ -1,12 +1,16 @@
 """The OpenAPI descriptions, against the routes and the answers of running processes."""
 
 import asyncio
+import json
+import random
 import re
+from urllib.parse import quote_from_bytes
 
 import aiohttp
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
+from yarl import URL
 
 from midwatch.core.clock import Clock
 from midwatch.server import guard
@@ -222,3 +226,68 @@ async def test_the_gateway_answers_as_described(real_rig):
     await submit("waits behind the one that hangs")
     assert await call("GET /v1/unsettled", state="queued")
     assert call.untried == {"POST /hooks/{name}"}
+
+
+WORDS = ["", " ", "c", "job", "2h", "-1", "9" * 30, "0 9 * * *", "9999-12-31T23:59Z", "a:b", "a/b"]
+WORDS += ["\0", "\n", "\ud800", "数😀", "x" * 300, "٣", "refund", "chat", "Europe/Paris", "open"]
+OTHERS = [None, True, 0, -1, 1.5, 2**63, 10**400, 1e308, [], {}]
+
+
+def anything(chance, schema, schemas):
+    """Mostly of the right shape, so that it gets past the first check."""
+    if "$ref" in schema:
+        schema = schemas[schema["$ref"].rpartition("/")[2]]
+    if chance.random() < 0.05:
+        return chance.choice(WORDS + OTHERS)
+    if "enum" in schema:
+        return chance.choice(schema["enum"])
+    if "anyOf" in schema:
+        return anything(chance, chance.choice(schema["anyOf"]), schemas)
+    match schema.get("type"):
+        case "object":
+            fields = schema.get("properties") or {chance.choice(WORDS): {}}
+            return {
+                name: anything(chance, inner, schemas)
+                for name, inner in fields.items()
+                if name != "command"
+                and (name in schema.get("required", ()) or chance.random() < 0.3)
+            }
+        case "array":
+            return [anything(chance, schema.get("items", {}), schemas)]
+        case "string":
+            return chance.choice(WORDS[2:5] if chance.random() < 0.5 else WORDS)
+    return chance.choice(OTHERS if "type" in schema else WORDS + OTHERS)
+
+
+async def check_refusals(rig, times):
+    chance, (_, document) = random.Random(1), await rig.call("GET", "/openapi.json")
+    taken = 0
+
+    def word(_=None):
+        return quote_from_bytes(chance.choice(WORDS).encode(errors="surrogatepass"), safe="")
+
+    for route, operation in operations(document):
+        method, path = route.split()
+        asked = [each["name"] for each in operation["parameters"] if each["in"] == "query"]
+        content = operation.get("requestBody", {}).get("content", {}).get("application/json")
+        for _ in range(times * (bool(operation["parameters"]) + 4 * bool(content))):
+            query = "&".join(f"{name}={word()}" for name in asked if chance.random() < 0.5)
+            url = URL(f"{rig.service.url}{re.sub('{.*?}', word, path)}?{query}", encoded=True)
+            body = content and anything(
+                chance, content["schema"], document["components"]["schemas"]
+            )
+            headers = {"Authorization": f"Bearer {KEY if 'approvals' in path else OPERATOR}"}
+            data = json.dumps(body) if content else None
+            async with aiohttp.request(method, url, data=data, headers=headers) as got:
+                taken += got.status < 300
+                assert got.status < 500, (url, body)
+                assert got.status < 400 or (await got.json())["error"], (url, body)
+    return taken
+
+
+@pytest.mark.slow
+async def test_no_mistake_in_a_request_makes_either_process_fail(rig, witness):
+    (rig.folder / "policy.toml").write_text(REFUNDS)
+    await rig.start(f'[gate]\npolicy = "policy.toml"\n{APPROVER}')
+    for each in (rig, witness):
+        assert await check_refusals(each, times=5) > 3
