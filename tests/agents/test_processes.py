@@ -8,7 +8,8 @@ import sys
 import psutil
 import pytest
 
-from midwatch import Attachment, ConfigError
+from midwatch import AgentDown, Attachment, ConfigError, Turn
+from midwatch.agents.command import run_command
 from tests.support.rig import AGENT, OPERATOR, replies, telegram_table
 from tests.support.telegram import TOKEN
 
@@ -145,6 +146,7 @@ async def test_code_that_stops_loading_makes_messages_wait(rig):
         ("def answer(turn): ...", "has no reply. Its functions are: answer$"),
         ("def reply(): ...", r"as in reply\(turn\)"),
         ("import missing_library", r"missing_library' \(my_agent.py, line 1\). Install it for "),
+        ("pass".encode("utf-16-le").decode(), "not saved as UTF-8"),
         ("reply = 'hi'", "not a function"),
         ("import os; os._exit(4)", "status 4"),
     ],
@@ -276,3 +278,11 @@ async def test_a_key_that_the_config_gives_an_agent_stays_out_of_stored_errors(r
     )
     await rig.start(ONCE + PYTHON + 'env = { SERVICE_KEY = "correct horse" }')
     assert (await rig.ask("hello")).reason == "ValueError: [secret] (my_agent.py, line 3)"
+
+
+@pytest.mark.parametrize("script", [b"#!/bin/sh\r\necho hi\r\n", b"\xef\xbb\xbf#!/bin/sh\necho hi"])
+def test_a_script_as_windows_saves_it_is_explained(tmp_path, script):
+    (file := tmp_path / "bot.sh").write_bytes(script)
+    file.chmod(0o700)
+    with pytest.raises(AgentDown, match="Unix line ends"):
+        run_command([str(file)], tmp_path, Turn(text="hello"))

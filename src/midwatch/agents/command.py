@@ -1,7 +1,9 @@
 """Runs a program for one turn. It runs under a worker, which ends it if the gateway dies."""
 
+import errno
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -62,7 +64,7 @@ def _run(command: Sequence[str], environment: dict[str, str], folder: Path) -> b
                 command, stdin=text, stdout=output, stderr=errors, env=environment
             )
         except OSError as error:
-            raise AgentDown(f"{command[0]} cannot be started: {error.strerror}") from None
+            raise AgentDown(f"{command[0]} cannot be started: {_why(command, error)}") from None
         while True:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_MEASURE_EVERY_S)
@@ -87,3 +89,10 @@ def _run(command: Sequence[str], environment: dict[str, str], folder: Path) -> b
     ended = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     failure = AgentDown if status == _TRY_LATER else TurnFailed
     raise failure(f"{command[0]} {ended}" + (f": {said}" if said else ""))
+
+
+def _why(command: Sequence[str], error: OSError) -> str:
+    """A script whose #! line ends in CR names a program that does not exist."""
+    if error.errno in (errno.ENOENT, errno.ENOEXEC) and shutil.which(command[0]):
+        return "its first line must be #! and a program that exists, in UTF-8 with Unix line ends"
+    return error.strerror or str(error)

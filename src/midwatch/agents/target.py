@@ -23,6 +23,10 @@ def load_module(name: str) -> ModuleType:
                 f"{sys.executable}"
             ) from None
         raise
+    except SyntaxError as error:
+        if "null bytes" in str(error):  # as PowerShell's > writes it
+            raise ConfigError(f"{name}, or a file that it imports, is not saved as UTF-8") from None
+        raise
     finally:
         sys.dont_write_bytecode = False
 
