@@ -8,7 +8,8 @@ import sys
 import psutil
 import pytest
 
-from midwatch import Attachment, ConfigError
+from midwatch import AgentDown, Attachment, ConfigError, Turn
+from midwatch.agents.command import run_command
 from tests.support.rig import AGENT, OPERATOR, replies, telegram_table
 from tests.support.telegram import TOKEN
 
@@ -142,8 +143,10 @@ async def test_code_that_stops_loading_makes_messages_wait(rig):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("def answer(turn): ...", "no attribute 'reply'"),
-        ("import missing_library", "missing_library"),
+        ("def answer(turn): ...", "has no reply. Its functions are: answer$"),
+        ("def reply(): ...", r"as in reply\(turn\)"),
+        ("import missing_library", r"missing_library' \(my_agent.py, line 1\). Install it for "),
+        ("pass".encode("utf-16-le").decode(), "not saved as UTF-8"),
         ("reply = 'hi'", "not a function"),
         ("import os; os._exit(4)", "status 4"),
     ],
@@ -151,6 +154,39 @@ async def test_code_that_stops_loading_makes_messages_wait(rig):
 async def test_a_target_that_cannot_be_loaded_is_a_config_mistake(rig, source, cause):
     with pytest.raises(ConfigError, match=rf"gateway\.toml: agent\.target: .*{cause}"):
         await start(rig, source)
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [("my_agnet:reply", "there is no my_agnet.py in "), ("queue:reply", "hides queue.py")],
+)
+async def test_a_mistaken_name_is_explained_with_no_traceback(rig, caplog, target, cause):
+    caplog.set_level("INFO")
+    (rig.folder / "queue.py").write_text("def reply(turn): return 'hi'")
+    with pytest.raises(ConfigError, match=cause):
+        await rig.start(PYTHON.replace("my_agent:reply", target))
+    assert "Traceback" not in caplog.text
+
+
+async def test_a_failure_names_the_users_own_line_and_a_wrong_return_its_cure(rig, caplog):
+    caplog.set_level("INFO")
+    (rig.folder / "bots").mkdir()
+    (rig.folder / "bots/shop.py").write_text(
+        "import json\nfrom midwatch import *\n"
+        "with_key = lambda function: __import__('functools').wraps(function)(\n"
+        "    lambda turn: function(turn, 'key'))\n"
+        "def parse(): return json.loads('{')\n"
+        "@with_key\ndef reply(turn, key): return eval(turn.text)"
+    )
+    await rig.start(ONCE + PYTHON.replace("my_agent:", "./bots/shop.py:"))
+    for code, said in {
+        "parse()": "shop.py, line 5)",
+        "(piece for piece in 'ab')": "Join its pieces",
+        "Reply('a', Attachment('b', b''))": "Reply(text, [attachment])",
+        "Silence": "the class Silence",
+    }.items():
+        assert said in (await rig.ask(code)).reason
+    assert "in parse" in caplog.text and "worker.py" not in caplog.text
 
 
 async def test_a_worker_gets_the_agent_token_and_none_of_the_gateways_secrets(
@@ -242,3 +278,11 @@ async def test_a_key_that_the_config_gives_an_agent_stays_out_of_stored_errors(r
     )
     await rig.start(ONCE + PYTHON + 'env = { SERVICE_KEY = "correct horse" }')
     assert (await rig.ask("hello")).reason == "ValueError: [secret] (my_agent.py, line 3)"
+
+
+@pytest.mark.parametrize("script", [b"#!/bin/sh\r\necho hi\r\n", b"\xef\xbb\xbf#!/bin/sh\necho hi"])
+def test_a_script_as_windows_saves_it_is_explained(tmp_path, script):
+    (file := tmp_path / "bot.sh").write_bytes(script)
+    file.chmod(0o700)
+    with pytest.raises(AgentDown, match="Unix line ends"):
+        run_command([str(file)], tmp_path, Turn(text="hello"))
