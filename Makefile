@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: up test test-peers test-slow test-wheel lint bench prove
+.PHONY: up test test-peers test-slow test-wheel lint bench prove release
 
 up: .venv/run.ok
 	@exec $(BIN)/midwatch up $(ARGS)
@@ -41,6 +41,13 @@ prove: .venv/dev.ok
 	$(BIN)/python -m benchmarks.boundaries
 	$(BIN)/python -m benchmarks.simulate
 	$(BIN)/python -m benchmarks.kills
+
+# What a release must pass besides .ci/run. The figures stay in dist/, beside the wheel.
+release: .venv/dev.ok
+	mkdir -p dist
+	$(BIN)/midwatch drill midwatch --html dist/drill.html
+	$(BIN)/midwatch drill radius --limit 2m --record dist/radius.jsonl
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
 
 .venv/pip.ok:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midwatch needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'

@@ -118,6 +118,19 @@ async def test_raising_a_spent_budget_ends_its_finding(real_rig, provider):
     assert await codes(site) == []
 
 
+async def test_the_gateway_s_status_tells_of_a_refused_call_for_ten_minutes(rig, provider, clock):
+    site = await Site(rig, provider).start("daily_budget_usd = 0.001")
+
+    async def attention():
+        return (await rig.call("GET", "/v1/status"))[1]["attention"]
+
+    assert (await attention(), (await site.ask())[0]) == ([], 402)
+    (found,) = await attention()
+    assert found["code"] == "model-refused" and "budget" in found["detail"]
+    clock.step_wall(601)
+    assert await attention() == []
+
+
 async def test_the_witness_sees_a_spike_against_the_past_week(site, provider, clock):
     charge(provider, 150_000)
     for hours, calls in ((0, 3), (25, 8), (0.5, 0)):

@@ -70,7 +70,7 @@ def commands(app=None, words="midwatch"):
 def configs():
     platforms = {kind: CHANNELS[kind] for kind in BUILT_IN}
     tables = {
-        "gateway": gateway._File,
+        "gateway": gateway.File,
         "gateway schedules": Schedule,
         **{f"gateway agent {kind}": shape for kind, shape in gateway._AGENT_KINDS.items()},
         **{f"gateway channel {kind}": shape for kind, shape in platforms.items()},

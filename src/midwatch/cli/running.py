@@ -39,7 +39,7 @@ def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model
 
     table = starter.agent_table(agent or "echo", model)
     chosen = configs.parse_agent(table, config) if agent else None
-    if not _is_there(config):
+    if is_new := not _is_there(config):
         starter.write(config, table)
         say(f"Wrote {config}.")
     elif chosen:
@@ -59,6 +59,8 @@ def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model
     except BaseException:
         if not served:  # whoever has just typed the command sees the refusal
             witness.stop()
+            if is_new and chosen:
+                say(f"{config} keeps that --agent. If it is wrong, edit or delete the file.")
         elif witness.pid:
             say(f"The witness (pid {witness.pid}) goes on, so that somebody is told.")
         raise

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -64,12 +65,17 @@ def agent_table(agent: str, model: str | None) -> dict[str, str]:
         return {"kind": "python", "target": agent}
     if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", agent):
         raise ConfigError(f"--agent {agent} looks like an address. Write it as http://{agent}")
-    if re.fullmatch(r"[\w-]+\.py", agent):
+    module = agent.removesuffix(".py")
+    if re.fullmatch(r"[\w-]+", module) and (module != agent or _is_only_a_module(module)):
         raise ConfigError(
-            f"name the function too, as in --agent {agent[:-3]}:reply; "
-            f'or run the file as a program, with --agent "python3 {agent}"'
+            f"name the function too, as in --agent {module}:reply; "
+            f'or run the file as a program, with --agent "python3 {module}.py"'
         )
     return {"kind": "command", "command": agent}
+
+
+def _is_only_a_module(name: str) -> bool:
+    return Path(f"{name}.py").exists() and not shutil.which(name)
 
 
 def write(path: Path, agent: dict[str, str]) -> None:

@@ -82,7 +82,7 @@ class Client(NamedTuple):
                 status, said = self.post_once(path, data, headers)
                 if status == 200:
                     return msgspec.json.decode(said, type=shape)
-                why = f"HTTP {status}: {excerpt(said, 400)}"
+                why = f"HTTP {status}: {excerpt(_error_in(said), 400)}"
                 if status < 500:
                     break
             except (OSError, ValueError, http.client.HTTPException) as error:
@@ -91,3 +91,11 @@ class Client(NamedTuple):
 
     def post_once(self, path: str, data: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
         return current.call(self.url, self.token, path, data, headers)
+
+
+def _error_in(body: bytes) -> str | bytes:
+    """What answers may be a proxy, and not the gateway."""
+    try:
+        return str(msgspec.json.decode(body)["error"])
+    except (ValueError, LookupError, TypeError):
+        return body

@@ -18,6 +18,7 @@ from midwatch.core.work import BACKGROUND, Address, Problem
 from midwatch.store import journal
 from midwatch.store.background.views import troubles
 from midwatch.store.database import Connection, Row
+from midwatch.store.meter.views import refusing
 
 
 class Step(Struct, frozen=True):
@@ -61,7 +62,7 @@ class Overview(Struct, frozen=True):
     put_off: dict[str, Line] = {}  # the message that has waited longest for another try
     unknown_effects: int = 0
     pending_approvals: int = 0
-    troubles: list[Problem] = []  # of schedules
+    troubles: list[Problem] = []  # of schedules and of the meter
     nodes: dict[str, float] = {}  # on PostgreSQL: each gateway, and the seconds since its last beat
 
 
@@ -226,6 +227,6 @@ def overview(db: Connection, now: int, halted: Sequence[str] = ()) -> Overview:
         put_off={message: line(1, *rest) for message, *rest in put_off},
         unknown_effects=unknown_effects,
         pending_approvals=pending_approvals,
-        troubles=troubles(db),
+        troubles=troubles(db) + refusing(db, now),
         nodes={node: max(now - beat_at, 0) / 1000 for node, beat_at, _ in db.run("nodes")},
     )

@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from midwatch.upkeep.snapshots.take import take
+from midwatch.upkeep.snapshots.vault import Vault
 from tests.support.checks import codes
 from tests.witness.sources.hermes_home import Home
 
@@ -115,3 +117,7 @@ async def test_backups_and_idle_scratch_are_advice_not_findings(home):
     age("state-snapshots/one", 1)
     assert len((await home.after(300)).advice) == 1
     assert "8 d old" in (await home.after(8 * 86_400)).advice[0]
+    vault = Vault(home.path)
+    head = vault.path / take(vault, "backup").id / "snapshot.json"
+    os.utime(head, (home.at(0),) * 2)
+    assert "backup" not in " ".join((await home.after(300)).advice).replace(str(home.path), "")

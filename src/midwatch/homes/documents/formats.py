@@ -49,7 +49,7 @@ def _load_yaml(text: str) -> Any:
         root = yaml.compose(text, yaml.SafeLoader)
         is_endless = root and _expanded(root, {}) > _MOST_YAML_VALUES
         found = None if is_endless or not root else yaml.SafeLoader("").construct_document(root)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # as by `!!bool x`
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}" if mark else "it"
         raise ValueError(f"{where} is not valid YAML in UTF-8") from None

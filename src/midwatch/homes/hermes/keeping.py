@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+
+from midwatch.homes.backups import last_written_ms, snapshots_of, written_ms
 
 PRUNED_AFTER_S = 24 * 3_600
 _MOST_FILES = 5_000
 
 
 def last_backup_ms(home: Path) -> int | None:
-    """In the places where Hermes's own commands put them."""
+    """In the places where Hermes's own commands, and ours, put them."""
     found = [
         *home.glob("state-snapshots/*"),
         *home.glob("backups/*"),
         *home.parent.glob("hermes-backup-*.zip"),
+        *snapshots_of(home),
     ]
-    return max((ms for path in found if (ms := _written_ms(path))), default=None)
+    return last_written_ms(found)
 
 
 def idle_scratch(home: Path, before_ms: int) -> tuple[list[str], bool]:
@@ -29,7 +31,7 @@ def idle_scratch(home: Path, before_ms: int) -> tuple[list[str], bool]:
             continue
         for path in islice(_tree(entry), left):
             left -= 1
-            if (_written_ms(path) or before_ms) >= before_ms:
+            if (written_ms(path) or before_ms) >= before_ms:
                 break
         else:
             if not left:
@@ -43,9 +45,3 @@ def _tree(entry: Path) -> Iterator[Path]:
     if not entry.is_symlink():
         for folder, folders, names in os.walk(entry):
             yield from (Path(folder, name) for name in (*names, *folders))
-
-
-def _written_ms(path: Path) -> int | None:
-    with suppress(FileNotFoundError):
-        return path.lstat().st_mtime_ns // 1_000_000
-    return None

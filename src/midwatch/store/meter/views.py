@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from midwatch.core.clock import instant
 from midwatch.core.usage import Line, Tally
+from midwatch.core.work import Problem
 from midwatch.store.accept import id_prefix, id_time
 from midwatch.store.database import Connection
 from midwatch.store.meter import budgets
@@ -14,6 +15,7 @@ from midwatch.store.meter.budgets import HOUR_MS, Standing
 from midwatch.store.meter.calls import Miss
 
 CHANGES = ("model", "tools", "system", "messages")
+REFUSAL_MATTERS_MS = 600_000
 _DAY_MS = 24 * HOUR_MS
 _RECENT_CALLS = 5_000
 _CHARTED_CALLS = 2_000
@@ -128,6 +130,14 @@ def _line(day: int, model: str, conversation: str, *sums: int) -> Line:
 
 def _misses(db: Connection, first: str) -> list[tuple[str, Miss]]:
     return [(row[0], Miss(*row[1:])) for row in db.run("misses_since", first=first)]
+
+
+def refusing(db: Connection, now: int) -> list[Problem]:
+    since = now - REFUSAL_MATTERS_MS
+    latest = max(_refused(db, since), key=lambda each: each.last_at, default=None)
+    if latest is None or latest.last_at <= since:
+        return []
+    return [Problem("model-refused", f"a model call has just been refused: {latest.detail}")]
 
 
 def _refused(db: Connection, since: int) -> list[Refused]:

@@ -12,12 +12,13 @@ from msgspec import Struct
 
 from midwatch.core.errors import MidwatchError
 from midwatch.core.files import write_private
+from midwatch.homes.backups import SNAPSHOT_HEAD
 from midwatch.upkeep.disk import shown
 
 T = TypeVar("T")
 
 FORMAT = 1
-HEAD, MANIFEST, FILES = "snapshot.json", "manifest.jsonl", "files"
+HEAD, MANIFEST, FILES = SNAPSHOT_HEAD, "manifest.jsonl", "files"
 
 Reason = Literal["backup", "before-upgrade", "before-migration", "before-repair", "before-restore"]
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from midwatch.core.usage import NANO, amount, dollars
 from midwatch.store.meter.budgets import Standing
-from midwatch.store.meter.views import Refused, Spending
+from midwatch.store.meter.views import REFUSAL_MATTERS_MS, Refused, Spending
 from midwatch.witness.results import Finding
 
 CODES = ("budget-low", "budget-spent", "model-refused", "spend-spike", "cache-rewrites")
 _NEARLY = 0.8
-_REFUSAL_MATTERS_MS = 600_000
 _SPIKE_TIMES, _SPIKE_LEAST_NANO = 3, NANO
 _REWRITE_SHARE, _LEAST_REWRITES, _LEAST_REWRITTEN_TOKENS = 0.3, 10, 100_000
 _LOOK = "Run `midwatch cost --since 1d`."
@@ -22,7 +21,7 @@ def findings(subject: str, spending: Spending) -> Iterator[Finding]:
     # What is left of those are conversations that have spent too little to be listed.
     others = [each for each in spending.refused if each.code != "over-budget"]
     for each in (*refused.values(), *others):
-        if spending.now - each.last_at < _REFUSAL_MATTERS_MS:
+        if spending.now - each.last_at < REFUSAL_MATTERS_MS:
             yield Finding(
                 code="model-refused",
                 subject=each.subject,

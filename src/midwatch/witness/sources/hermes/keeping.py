@@ -48,10 +48,11 @@ def _destroyed(event: logs.Pruned) -> Finding:
 
 def _on_backups(home: Path, now_ms: int) -> list[str]:
     last_ms = keeping.last_backup_ms(home)
+    advice = "Run `midwatch backup` on it, or `hermes backup`."
     if last_ms is None:
-        return [f"No backup of {home} was found. Hermes makes none unasked: run `hermes backup`."]
+        return [f"No backup of {home} was found, and Hermes makes none unasked. {advice}"]
     if (age_s := (now_ms - last_ms) / 1000) > _BACKUP_GOOD_FOR_S:
-        return [f"The last backup of {home} is {spoken(age_s)} old. Run `hermes backup`."]
+        return [f"The last backup of {home} is {spoken(age_s)} old. {advice}"]
     return []
 
 

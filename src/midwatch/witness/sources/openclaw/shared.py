@@ -9,6 +9,7 @@ import apsw
 
 from midwatch.core.clock import spoken
 from midwatch.homes import sqlite
+from midwatch.homes.backups import last_written_ms, snapshots_of
 from midwatch.homes.openclaw import gateway, jobs, queues, stores
 from midwatch.witness.sources import liveness
 from midwatch.witness.sources.openclaw.visit import JOBS, MESSAGES, Visit
@@ -113,7 +114,9 @@ def _state_coverage(visit: Visit, layout: stores.Layout, moved: list[str]) -> No
             visit.doubt(f"{visit.shared} has a layout that is not recognised: no {table}", *codes)
 
 
-def _advise(visit: Visit, backup_ms: int | None) -> None:
+def _advise(visit: Visit, recorded_ms: int | None) -> None:
+    ours_ms = last_written_ms(snapshots_of(visit.home))
+    backup_ms = max(filter(None, (recorded_ms, ours_ms)), default=None)
     age_s = None if backup_ms is None else (visit.now_ms - backup_ms) / 1000
     if age_s is None or age_s > _BACKUP_S:
         last = "has recorded no backup" if age_s is None else f"was backed up {spoken(age_s)} ago"
