@@ -82,11 +82,17 @@ async def test_a_fresh_copy_of_an_old_dump_does_not_pass_for_a_quiet_project(pro
 
 
 @pytest.mark.parametrize(
-    "window", [{"since": "01/02/2026"}, {"until": "0001-01-01"}, {"since": "1d", "until": "2d"}]
+    "window",
+    [{"since": "01/02/2026"}, {"until": "2026-11-01 09.30"}, {"since": "1d", "until": "2d"}],
 )
 async def test_a_bad_window_is_refused(project, window):
     with pytest.raises(InvalidInput, match=f"--{next(iter(window))} must"):
         await project([], **window)
+
+
+async def test_a_far_year_means_no_bound(project):
+    found = await project([issue(1, 0, 1)], since="0001-01-01T00:00+01:00", until="9999-12-31")
+    assert (found.opened, found.closed) == (1, 1)
 
 
 def test_periods_follow_the_calendar():

@@ -54,32 +54,19 @@ def cost(
     midwatch cost --since 7d
     midwatch cost ~/.hermes --by model --csv
     """
+    from midwatch.core import timing
     from midwatch.server import costs
 
     if as_csv and json:
         raise InvalidInput("choose one of --csv and --json")
-    report = costs.report(home, config, _instant(since) if since is not None else 0)
+    start = timing.DAWN if since is None else timing.bound("--since", since, datetime.now(UTC))
+    report = costs.report(home, config, round(start.timestamp() * 1000))
     if json:
         print_json(report)
     elif as_csv:
         _write_csv(by or "day", getattr(report, f"by_{by or 'day'}"))
     else:
         _render(report, by)
-
-
-def _instant(since: str) -> int:
-    from midwatch.core import config, timing
-
-    try:
-        at = timing.iso(since)
-        return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
-    except ValueError:
-        try:
-            return round((datetime.now(UTC).timestamp() - config.duration()(since)) * 1000)
-        except ValueError:
-            raise InvalidInput(
-                f"--since must be a date such as 2026-12-01, or a time such as 7d, not {since!r}"
-            ) from None
 
 
 def _write_csv(by: By, rows: "list[Row]") -> None:

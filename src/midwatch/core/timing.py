@@ -2,13 +2,16 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from msgspec import Struct
 
 from midwatch.core import config
 from midwatch.core.clock import instant, spoken
+from midwatch.core.errors import InvalidInput
+
+DAWN, DUSK = datetime(1970, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
 
 _FIRST_WINDOW_MS = 60_000
 # By itself, fromisoformat takes 09.30 for 09:00, and the offset after a date for a time of day.
@@ -91,6 +94,23 @@ def iso(text: str) -> datetime:
         with suppress(ValueError):
             return datetime.fromisoformat(typed.replace(" Z", "Z"))
     raise ValueError('is not a time such as "2027-03-01T09:00+01:00"')
+
+
+def bound(flag: str, text: str, now: datetime) -> datetime:
+    """One end of a report's window: a date, in UTC unless it names a zone, or a time ago.
+
+    People write the year 1 or 9999 for no bound at all, so those become DAWN and DUSK.
+    """
+    try:
+        at = iso(text)
+    except ValueError:
+        try:
+            at = now - timedelta(seconds=config.duration()(text))
+        except ValueError:
+            raise InvalidInput(
+                f"{flag} must be a date such as 2026-12-01, or a time ago such as 7d, not {text!r}"
+            ) from None
+    return min(max(at.replace(tzinfo=at.tzinfo or UTC), DAWN), DUSK).astimezone(UTC)
 
 
 def moment(text: str, timezone: str | None) -> int:

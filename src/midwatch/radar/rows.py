@@ -6,11 +6,11 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
+from midwatch.core import timing
 from midwatch.core.limits import storable
 from midwatch.radar.issues import Issue
 
 REPO = r"[A-Za-z0-9][\w.-]{0,99}/(?!\.\.?(?:/|$))[\w.-]{1,100}"
-YEARS = range(1970, 3000)
 
 _TITLE_CHARS = 1_000
 _BODY_CHARS = 65_536
@@ -66,9 +66,9 @@ def login(user: object) -> str | None:
     return name.removesuffix("[bot]") + "[bot]" if is_app else name
 
 
-def in_utc(text: str) -> datetime:
-    at = datetime.fromisoformat(text.strip().upper())
-    if at.year not in YEARS:
+def _in_utc(text: str) -> datetime:
+    at = timing.iso(text)
+    if not timing.DAWN.year <= at.year < timing.DUSK.year:
         raise ValueError("the year is out of range")
     return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
 
@@ -95,7 +95,7 @@ def _instant(row: dict[str, Any], *keys: str) -> datetime | None:
         # Go, and so gh, writes the year 1 for no time at all.
         if (text := _text(row, key)) and not text.startswith("0001-01-01"):
             try:
-                return in_utc(text)
+                return _in_utc(text)
             except ValueError:
                 raise ValueError(
                     f"has {key} {reprlib.repr(text)}, and not a time such as 2026-12-01T09:00:00Z"

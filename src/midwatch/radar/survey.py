@@ -9,6 +9,7 @@ from pathlib import Path
 from midwatch.core.clock import Clock, instant
 from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.limits import storable
+from midwatch.core.timing import DAWN
 from midwatch.radar import cache as caches
 from midwatch.radar import change, dumps, rules, snapshots, window
 from midwatch.radar.counting import Question, count
@@ -71,7 +72,7 @@ async def survey(
                 assert api
                 kept = stack.enter_context(caches.opened(cache_folder, f"{api.root} {source}"))
                 # The last day is shown whatever the window.
-                start = min(since or window.DAWN, now - timedelta(days=1))
+                start = min(since or DAWN, now - timedelta(days=1))
                 data = await fetch(api, source, start, kept)
             read[source] = _Source(data, kept)
         _tell_apart(read)

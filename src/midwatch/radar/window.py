@@ -1,17 +1,15 @@
 """The stretch of time whose events are counted, and the periods that it is cut into."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from midwatch.core import config
+from midwatch.core import timing
 from midwatch.core.errors import InvalidInput
 from midwatch.radar.issues import Data
-from midwatch.radar.rows import YEARS, in_utc
 
 Step = Literal["day", "week", "month", "year"]
 
-DAWN = datetime(YEARS.start, 1, 1, tzinfo=UTC)
 _LONGEST_DAYS: dict[Step, int] = {"day": 35, "week": 190, "month": 1_100}
 
 
@@ -26,26 +24,13 @@ class Window(NamedTuple):
 def asked(
     since: str | None, until: str | None, now: datetime
 ) -> tuple[datetime | None, datetime | None]:
-    start, end = _moment("--since", since, now), _moment("--until", until, now)
+    start, end = (
+        None if text is None else timing.bound(flag, text, now.replace(microsecond=0))
+        for flag, text in (("--since", since), ("--until", until))
+    )
     if start and end and start >= end:
         raise InvalidInput("--since must be before --until, which is itself left out")
     return start, end
-
-
-def _moment(flag: str, text: str | None, now: datetime) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        return in_utc(text)
-    except ValueError:
-        try:
-            return max(
-                now.replace(microsecond=0) - timedelta(seconds=config.duration()(text)), DAWN
-            )
-        except ValueError:
-            raise InvalidInput(
-                f"{flag} must be a date such as 2026-12-01, or a time ago such as 30d, not {text!r}"
-            ) from None
 
 
 def just_after(at: datetime) -> datetime:

@@ -13,12 +13,12 @@ from yarl import URL
 
 from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound, Unavailable
+from midwatch.core.timing import DAWN
 from midwatch.radar import issues
 from midwatch.radar.cache import Cache
 from midwatch.radar.github.api import Answer, Api
 from midwatch.radar.issues import Caveat, Data, Issue
 from midwatch.radar.rows import read_row
-from midwatch.radar.window import DAWN
 
 # A deleted or transferred issue is in no list of updates. Only a fresh start drops it.
 KEPT_FOR = timedelta(days=7)
