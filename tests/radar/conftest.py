@@ -9,7 +9,7 @@ from tests.radar.github import FakeGitHub
 
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("midwatch.radar.cache.default_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
 
 
 @pytest.fixture

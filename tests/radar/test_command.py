@@ -5,6 +5,7 @@ import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from markdown_it import MarkdownIt
@@ -57,6 +58,13 @@ def test_json_has_the_contract_s_figures_and_totals_over_projects(radar, save):
     assert found["taken_at"] == "2026-11-03T00:00:00Z"
     found = json.loads(radar(save(ROWS), save([issue(1, 2)], "b.json"), *window)[1])
     assert [found["ratio"], *(each["ratio"] for each in found["projects"])] == [3, 2, None]
+
+
+@pytest.mark.parametrize("home", [RuntimeError("no home"), Path("issues.json")])
+def test_no_cache_is_needed(radar, save, home):
+    with patch("platformdirs.user_cache_path", side_effect=[home]):
+        code, out, _ = radar(save(ROWS), "--json")
+    assert (code, json.loads(out)["opened"]) == (0, 3) and "nothing is kept" in out
 
 
 def test_every_format_gives_the_date_the_gaps_and_inert_titles(radar, save):

@@ -1,9 +1,12 @@
 """Against the imitation of GitHub, on the simulated clock."""
 
+import os
+
 import pytest
 from aiohttp import web
 
 from midwatch.core.errors import ConfigError, NotFound, Unavailable
+from midwatch.radar import cache
 from tests.radar.conftest import codes
 from tests.radar.github import TOKEN, FakeGitHub, refusal
 from tests.radar.rows import day, issue, pull, stamp
@@ -83,6 +86,39 @@ async def test_a_deleted_issue_leaves_the_cache_within_a_week(three_pages, proje
     clock.skip(7 * 86_400 + 1)
     found = await project()
     assert (found.opened, found.change.absent) == (4, 1)
+
+
+async def test_a_closure_before_the_window_is_not_taken_for_a_deletion(three_pages, project, clock):
+    await project(since="1d")
+    three_pages.close(2)
+    clock.skip(8 * 86_400)
+    change = (await project(since="1d")).change
+    assert (change.closed, change.absent) == (1, 0)
+
+
+async def test_one_run_at_a_time_fetches_into_a_cache(three_pages, project, clock, tmp_path):
+    with cache.opened(tmp_path / "cache", f"{three_pages.url} acme/agent") as other:
+        assert other.claim()
+        with pytest.raises(Unavailable, match="Another run is fetching"):
+            await project(most_wait_s=3)
+        assert three_pages.requests == []
+
+        async def sleep(_):
+            other.release()
+
+        clock.sleep = sleep
+        assert figures(await project()) == (5, 3, False) and other.claim()
+        other.release()
+
+
+async def test_only_caches_that_are_long_unused_are_dropped(project, save, tmp_path):
+    for name in ("a.json", "b.json"):
+        await project(save([issue(1)], name))
+    own = save("", "cache/own.v1.db")
+    for path in own.parent.iterdir():
+        os.utime(path, (0, 0))
+    assert (await project(save([issue(1), issue(2, 1)], "a.json"))).change.newly_open == 1
+    assert own.exists() and len(list(own.parent.iterdir())) == 2
 
 
 async def test_a_long_limit_stops_the_fetch_and_the_next_run_goes_on(three_pages, project, clock):
@@ -192,7 +228,7 @@ async def test_the_token_goes_nowhere_else(github, project, clock, monkeypatch, 
         found = await project()
         assert other.requests == [] and "another server" in found.caveats[0].detail
     assert github.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
-    (kept,) = (tmp_path / "cache").iterdir()
+    (kept,) = (tmp_path / "cache").glob("*.db")
     assert TOKEN.encode() not in kept.read_bytes() and not kept.parent.stat().st_mode & 0o077
 
 
@@ -208,7 +244,7 @@ async def test_a_damaged_cache_is_named_and_does_not_stop_the_report(
     three_pages, project, tmp_path
 ):
     await project()
-    (kept,) = (tmp_path / "cache").iterdir()
+    (kept,) = (tmp_path / "cache").glob("*.db")
     kept.write_bytes(b"not a database" * 99)
     found = await project()
     assert figures(found) == (5, 3, False) and kept.name in found.caveats[0].detail

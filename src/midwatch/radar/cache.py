@@ -1,14 +1,16 @@
 """What is kept of one source between runs: its rows, how far the fetch got, and its snapshots."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import apsw
 import msgspec
 import platformdirs
+from filelock import FileLock, Timeout
 
 from midwatch.core.errors import Unavailable, describe
 from midwatch.core.limits import storable
@@ -17,6 +19,7 @@ from midwatch.radar.issues import Caveat, Issue
 T = TypeVar("T")
 
 _FORMAT = 1  # in each file's name, so that another version keeps a cache of its own
+_UNUSED_S = 400 * 86_400  # so that a yearly report still finds its snapshot
 _BUSY_MS = 30_000
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
@@ -29,8 +32,11 @@ ON CONFLICT DO UPDATE SET at = excluded.at, row = excluded.row WHERE excluded.at
 """
 
 
-def default_folder() -> Path:
-    return platformdirs.user_cache_path("midwatch", appauthor=False) / "radar"
+def default_folder() -> Path | None:
+    try:
+        return platformdirs.user_cache_path("midwatch", appauthor=False) / "radar"
+    except RuntimeError:  # there is no home folder
+        return None
 
 
 class Cache:
@@ -39,6 +45,27 @@ class Cache:
     def __init__(self, db: apsw.Connection, caveats: Iterable[Caveat] = ()) -> None:
         self._db = db
         self.caveats = list(caveats)
+        self._lock = (
+            FileLock(f"{db.filename}.lock", fallback_to_soft=False, preserve_lock_file=True)
+            if db.filename
+            else None
+        )
+
+    def claim(self) -> bool:
+        """For one fetch, unless another run has it. Two would overwrite each other's cursors, and
+        one that starts afresh would drop rows that the other counts as read."""
+        try:
+            if self._lock:
+                self._lock.acquire(timeout=0)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise Unavailable(f"The cache cannot be locked ({describe(error)})") from None
+        return True
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
 
     def note(self, name: str, shape: type[T]) -> T | None:
         with self._transaction() as db:
@@ -80,18 +107,29 @@ class Cache:
 
 
 @contextmanager
-def opened(folder: Path, source: str) -> Iterator[Cache]:
+def opened(folder: Path | None, source: str) -> Iterator[Cache]:
     """Without a folder to write in, the report is still made, and says so."""
     name = hashlib.sha256(source.encode(errors="backslashreplace")).hexdigest()[:24]
-    path, caveats = folder / f"{name}.v{_FORMAT}.db", []
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        db = _connect(str(path))
-    except (OSError, apsw.Error) as error:
-        said = f"{path} cannot be used ({describe(error)}), so nothing is kept for the next run."
-        db, caveats = _connect(":memory:"), [Caveat("no-cache", storable(said))]
-    with closing(db):
-        yield Cache(db, caveats)
+    db, trouble = None, "There is no home folder for a cache"
+    if folder:
+        path = folder / f"{name}.v{_FORMAT}.db"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(0o600)
+            _drop_unused(folder)
+            db = _connect(str(path))
+        except (OSError, apsw.Error) as error:
+            trouble = f"{path} cannot be used ({describe(error)})"
+    said = storable(f"{trouble}, so nothing is kept for the next run.")
+    with closing(db or _connect(":memory:")) as connection:
+        yield Cache(connection, [] if db else [Caveat("no-cache", said)])
+
+
+def _drop_unused(folder: Path) -> None:
+    for path in folder.glob(f"{'[0-9a-f]' * 24}.v*.db"):
+        with suppress(FileNotFoundError):  # another run was quicker
+            if time.time() - path.stat().st_mtime > _UNUSED_S:
+                path.unlink()
 
 
 def _connect(name: str) -> apsw.Connection:

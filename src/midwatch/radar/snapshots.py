@@ -1,6 +1,6 @@
 """Which snapshot a run is compared with, and which it leaves for the next."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from midwatch.radar.cache import Cache
 from midwatch.radar.change import Snapshot, snapshot
@@ -8,6 +8,12 @@ from midwatch.radar.issues import Data
 
 _NOTE = "snapshots"
 _SAME_RUN = timedelta(hours=1)
+
+
+def earliest(cache: Cache) -> datetime | None:
+    """Of those that a run may be compared with."""
+    kept = cache.note(_NOTE, list[Snapshot])
+    return kept[0].taken_at if kept else None
 
 
 def exchange(cache: Cache, data: Data) -> Snapshot | None:

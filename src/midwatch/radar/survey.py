@@ -49,7 +49,7 @@ class _Source:
 
 
 async def survey(
-    request: Request, clock: Clock, cache_folder: Path, tell: Callable[[str], None]
+    request: Request, clock: Clock, cache_folder: Path | None, tell: Callable[[str], None]
 ) -> Report:
     now = instant(clock.now_ms())
     since, until = window.asked(request.since, request.until, now)
@@ -71,8 +71,9 @@ async def survey(
             else:
                 assert api
                 kept = stack.enter_context(caches.opened(cache_folder, f"{api.root} {source}"))
-                # The last day is shown whatever the window.
-                start = min(since or DAWN, now - timedelta(days=1))
+                # The last day, and what was closed since the snapshot, show whatever the window.
+                compared = baseline.taken_at if baseline else snapshots.earliest(kept)
+                start = min(since or DAWN, now - timedelta(days=1), compared or now)
                 data = await fetch(api, source, start, kept)
             read[source] = _Source(data, kept)
         _tell_apart(read)

@@ -64,7 +64,7 @@ class Api:
 
     def __init__(self, clock: Clock, most_wait_s: float, tell: Callable[[str], None]) -> None:
         self.root, self.clock, self.tell = root(), clock, tell
-        self._most_wait_s = most_wait_s
+        self.most_wait_s = most_wait_s
         headers = _authorization()
         self.has_token = bool(headers)
         headers |= {"Accept": "application/vnd.github+json", "User-Agent": "midwatch"}
@@ -140,7 +140,7 @@ class Api:
         return Answer(response.status, body, at, next_url, response.headers.get("ETag"))
 
     async def _wait_out(self, wait_s: float, limits: int) -> None:
-        if wait_s > self._most_wait_s or limits > _LIMITS:
+        if wait_s > self.most_wait_s or limits > _LIMITS:
             advice = "Run this again then, or allow a longer --wait"
             advice += "" if self.has_token else ", or set GITHUB_TOKEN for a far higher limit"
             raise Unavailable(f"GitHub's rate limit lasts {spoken(wait_s)} more. {advice}")

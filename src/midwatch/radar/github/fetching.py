@@ -48,6 +48,23 @@ class _State(Struct):
 
 async def fetch(api: Api, repo: str, since: datetime, cache: Cache) -> Data:
     """What GitHub would not give is a caveat, unless it gave nothing."""
+    waited_s = 0
+    while not cache.claim():
+        if waited_s >= api.most_wait_s:
+            raise Unavailable(
+                f"Another run is fetching {repo}. Let it end, or allow a longer --wait"
+            )
+        if not waited_s:
+            api.tell(f"{repo}: waiting for another run that is fetching it")
+        await api.clock.sleep(1)
+        waited_s += 1
+    try:
+        return await _fetch(api, repo, since, cache)
+    finally:
+        cache.release()
+
+
+async def _fetch(api: Api, repo: str, since: datetime, cache: Cache) -> Data:
     fetcher, caveats = _Fetcher(api, repo, cache), []
     try:
         await fetcher.run(since)
