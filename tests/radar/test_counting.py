@@ -110,6 +110,7 @@ def test_periods_follow_the_calendar():
     [
         ("fixed", ["stale"], {LINKS: [{"number": 9}], "closed_by": user("merger[bot]")}),
         ("completed", [], {LINKS: [{"state": "CLOSED"}]}),
+        ("completed", [], {LINKS: [{"state": "OPEN"}]}),
         ("completed", ["stale"], {"closed_by": user("abbot")}),
         ("completed", ["no-stale"], {}),
         ("stale", ["lifecycle/Stale"], {}),
@@ -133,7 +134,7 @@ async def test_what_a_dump_leaves_out_is_unknown_and_not_zero(project):
     kinds = found.closures.by_kind
     assert (kinds["bot"], kinds["fixed"], kinds["stale"], kinds["completed"]) == (None, None, 0, 1)
     assert (found.urgent["P0"].without_fix, found.urgent["P0"].fix_unknown) == (None, 1)
-    assert codes(found) == {"no-closers", "no-links"}
+    assert codes(found) == {"no-closers", "no-links", "unmarked"}
 
     found = await project([as_gh(row, "number", "createdAt", "state") for row in rows])
     assert (found.opened, found.open, found.partial) == (2, 1, True)
@@ -143,6 +144,33 @@ async def test_what_a_dump_leaves_out_is_unknown_and_not_zero(project):
 
     found = await project([as_gh(row, "number", "createdAt") for row in rows])
     assert (found.open, found.closed) == (None, None) and "no-state" in codes(found)
+
+
+async def test_labels_that_the_rules_do_not_know_give_unknown_and_not_zero(project):
+    await project([issue(1, 0, None, "on fire")])
+    found = await project([issue(1, 0, None, "on fire"), issue(2, 1)])
+    assert (found.urgent, found.awaiting_decision, found.change.urgent) == (None, None, None)
+    assert "unmarked" in codes(found)
+    found = await project([issue(1, 0, 1, "P1", "needs-decision"), issue(2)])
+    assert (found.urgent["P0"].count, found.awaiting_decision.count) == (0, 0)
+    assert "unmarked" not in codes(found)
+
+
+@pytest.mark.parametrize(
+    ("links", "reason", "fix"),
+    [
+        ([{"state": "MERGED"}], None, "linked"),
+        ([{"state": "MERGED"}], "reopened", "none"),
+        ([{"state": "MERGED"}, {"state": "OPEN"}], "reopened", "linked"),
+        ([{"number": 2}], "reopened", "unknown"),
+        (None, "reopened", "unknown"),
+        ([None, {"state": "CLOSED"}], None, "unknown"),
+    ],
+)
+async def test_a_fix_that_failed_or_is_hidden_is_not_counted_on(project, links, reason, fix):
+    rows = [issue(1, 0, None, "P0", state_reason=reason, **{LINKS: links})]
+    rows += [pull(2, 0, 1, merged=True, body="Fixes #1")] if reason else []
+    assert (await project(rows)).urgent["P0"].issues[0].fix == fix
 
 
 async def test_urgent_issues_without_a_fix_come_first(project):

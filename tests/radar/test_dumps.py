@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
 from midwatch.radar import dumps, issues, stream
 from midwatch.radar.rows import read_row
-from tests.radar.conftest import codes
+from tests.radar.conftest import codes, numbers
 from tests.radar.rows import as_gh, day, issue, pull
 
 ROWS = [
@@ -140,6 +140,17 @@ async def test_pull_requests_and_repeats_are_not_issues(project):
     assert (found.pull_requests_left_out, found.repeats_left_out) == (2, 3)
 
 
+async def test_rows_without_numbers_are_counted_and_not_cited(project):
+    rows = [issue(1, 0, 1), issue(2, 0, None, "P0"), issue(3, 0, None, "P0")]
+    found = await project([as_gh(row, "createdAt", "closedAt", "labels") for row in rows])
+    assert (found.opened, found.closed) == (3, 1) and "no-numbers" in codes(found)
+    assert (found.urgent["P0"].count, found.cited()) == (2, [])
+    found = await project(
+        [as_gh(row, "createdAt", "closedAt", "labels", "url") for row in rows * 2]
+    )
+    assert (found.opened, numbers(found.cited())) == (3, [2, 3])
+
+
 async def test_repositories_do_not_collide_by_number(project):
     found = await project([issue(1), issue(1, repo="acme/other"), issue(1, repo="ACME/Agent")])
     assert (found.opened, found.repos) == (2, ["acme/agent", "acme/other"])
@@ -166,8 +177,10 @@ def test_a_round_number_of_rows_may_be_a_cap(save, count):
         ([issue(1)], "no-closed-issues"),
         ([issue(1, 0, 1)], "no-open-issues"),
         ([], "no-issues"),
+        ([issue(4_512), issue(4_511, 0, 1)], "starts-late"),
+        ([issue(n % 30) for n in range(33)], "capped"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 async def test_other_signs_of_a_partial_dump(report, save, content, code):
     found = await report(save(content))

@@ -199,7 +199,8 @@ async def test_a_renamed_repository_is_followed(three_pages, project, monkeypatc
     monkeypatch.setenv("GH_TOKEN", TOKEN)
     three_pages.old_names.add("acme/old")
     found = await project("acme/old")
-    assert (found.name, *figures(found)) == ("acme/agent", 5, 3, False) and not found.caveats[1:]
+    assert (found.name, *figures(found)) == ("acme/agent", 5, 3, False)
+    assert codes(found) == {"no-closers", "unmarked"}
 
 
 async def test_a_wrong_name_or_token_is_the_user_s_to_mend(github, project, monkeypatch):

@@ -21,7 +21,7 @@ class Snapshot(Struct, frozen=True):
 
 def snapshot(data: Data) -> Snapshot | None:
     issues = data.issues
-    if data.taken_at is None or any(issue.is_open is None for issue in issues):
+    if data.taken_at is None or any(i.is_open is None or not i.is_numbered for i in issues):
         return None
     is_partial = any(caveat.partial for caveat in data.caveats)
     return Snapshot(data.taken_at, [issue for issue in issues if issue.is_open], is_partial)
@@ -30,7 +30,7 @@ def snapshot(data: Data) -> Snapshot | None:
 def from_baseline(baseline: Data, data: Data) -> Snapshot:
     before = snapshot(baseline)
     if before is None:
-        raise InvalidInput("--baseline must hold issues that say whether they are open")
+        raise InvalidInput("--baseline must hold issues that have a number and a state")
     if data.taken_at and before.taken_at > data.taken_at:
         raise InvalidInput("--baseline is newer than the source. Name them the other way round")
     return before
@@ -41,10 +41,9 @@ def since(before: Snapshot, issues: list[Issue], judge: Judge, top: int) -> Chan
     def identity(issue: Issue) -> tuple[int, datetime]:
         return issue.number, issue.created_at
 
-    def shift(fits: Callable[[Issue], object]) -> Shift | None:
-        if not has_labels:
-            return None
-        return Shift(*(sum(bool(fits(issue)) for issue in each) for each in (before.open, now)))
+    def shift(fits: Callable[[Issue], object], is_known: bool) -> Shift | None:
+        found = Shift(*(sum(bool(fits(issue)) for issue in each) for each in (before.open, now)))
+        return found if has_labels and (is_known or found.before) else None
 
     now = [issue for issue in issues if issue.is_open]
     has_labels = all(issue.labels is not None for issue in (*before.open, *now))
@@ -56,8 +55,8 @@ def since(before: Snapshot, issues: list[Issue], judge: Judge, top: int) -> Chan
         since=before.taken_at,
         partial=before.is_partial,
         open=Shift(len(before.open), len(now)),
-        urgent=shift(judge.rules.priority),
-        awaiting_decision=shift(judge.rules.decision.fits),
+        urgent=shift(judge.rules.priority, judge.knows_priorities),
+        awaiting_decision=shift(judge.rules.decision.fits, judge.knows_decisions),
         newly_open=sum(identity(issue) not in was_open for issue in now),
         closed=sum(identity(issue) in was_open for issue in issues if not issue.is_open),
         absent=len(was_open - set(map(identity, issues))),

@@ -38,7 +38,8 @@ def count(data: Data, question: Question, before: change.Snapshot | None = None)
     has_states = any(issue.is_open is not None for issue in issues)
     has_labels = any(issue.labels is not None for issue in issues)
     has_words = has_labels or any(issue.title for issue in issues)
-    can_rank = has_states and has_labels
+    can_tell_waits = has_states and judge.knows_decisions
+    can_compare = has_states and all(issue.is_numbered for issue in issues)
     end = just_after(data.taken_at) if data.taken_at else None
     # Past the data's end a period would show zeros, where the truth is not known.
     charted = periods(Window(span.since, min(span.until, end)), step) if end else []
@@ -46,6 +47,7 @@ def count(data: Data, question: Question, before: change.Snapshot | None = None)
     urgent = _urgent(still_open, judge, top)
     has_unknown_fixes = any(backlog.fix_unknown for backlog in urgent.values())
     caveats = [*data.caveats, *gaps.caveats(data, window, has_unknown_fixes=has_unknown_fixes)]
+    caveats += gaps.unmarked(judge) if has_labels else ()
     return Project(
         **asdict(events.flow(window)),
         name=data.name,
@@ -62,11 +64,11 @@ def count(data: Data, question: Question, before: change.Snapshot | None = None)
         last_day=events.flow(Window(end - timedelta(days=1), end)) if end else None,
         periods=[events.flow(period) for period in charted],
         closures=_closures(closed, kinds) if events.has_closures else None,
-        urgent=urgent if can_rank else None,
-        awaiting_decision=_backlog(awaiting, judge, top) if can_rank else None,
+        urgent=urgent if has_states and judge.knows_priorities else None,
+        awaiting_decision=_backlog(awaiting, judge, top) if can_tell_waits else None,
         most_discussed=_most_discussed(issues, window, judge, top),
         classes=_classes(issues, kinds, window, judge, events) if has_words else None,
-        change=change.since(before, issues, judge, top) if before and has_states else None,
+        change=change.since(before, issues, judge, top) if before and can_compare else None,
     )
 
 
@@ -83,9 +85,11 @@ def _closures(closed: list[Issue], kinds: dict[Key, Kind]) -> Closures:
         "not_planned": not has_reasons,
         "duplicate": not has_reasons,
     }
+    blind = [kind for kind in KINDS if closed and is_blind.get(kind)]
     return Closures(
         {reason: reasons[reason] for reason in (*REASONS, "unknown")},
-        {kind: found[kind] or (None if closed and is_blind.get(kind) else 0) for kind in KINDS},
+        {kind: found[kind] or (None if kind in blind else 0) for kind in KINDS},
+        [kind for kind in blind if found[kind]],
     )
 
 
@@ -101,8 +105,9 @@ def _backlog(issues: list[Issue], judge: Judge, top: int) -> Backlog:
     """Cites first those for which no fix is known, and of those the oldest."""
     ages = [judge.age_days(issue) for issue in issues]
     fixes = Counter(map(judge.fix, issues))
+    citable = (issue for issue in issues if issue.is_numbered)
     first = heapq.nsmallest(
-        top, issues, lambda i: (judge.fix(i) in ("linked", "claimed"), i.created_at, i.number)
+        top, citable, lambda i: (judge.fix(i) in ("linked", "claimed"), i.created_at, i.number)
     )
     return Backlog(
         count=len(issues),
@@ -118,12 +123,13 @@ def _most_discussed(
     issues: list[Issue], window: Window, judge: Judge, top: int
 ) -> list[Cited] | None:
     """Of those that were open at some time in the window."""
-    if issues and all(issue.comments is None for issue in issues):
+    if issues and all(issue.comments is None or not issue.is_numbered for issue in issues):
         return None
     alive = (
         issue
         for issue in issues
         if issue.comments
+        and issue.is_numbered
         and issue.created_at < window.until
         and (issue.closed_at or window.since) >= window.since
     )

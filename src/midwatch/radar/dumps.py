@@ -15,6 +15,7 @@ from midwatch.radar.rows import read_row
 
 _DEFAULT_PAGE = 30
 _FULL_PAGE = 100
+_LATEST_START = 100  # pull requests and deleted issues use up some of the first numbers
 
 
 def read(path: Path) -> Data:
@@ -34,6 +35,7 @@ def read(path: Path) -> Data:
     if path.is_file():
         data.saved_at = datetime.fromtimestamp(int(path.stat().st_mtime), UTC)
     data.caveats = [*dump.caveats(len(read_rows), len(rows)), *_one_sided(data.issues)]
+    data.caveats += _late_start(rows)
     return data
 
 
@@ -49,7 +51,7 @@ class _Dump:
             if place > issues.MOST_ROWS:
                 raise TooLarge(f"{self._path} holds more than {issues.MOST_ROWS:,} rows")
             try:
-                yield read_row(row)
+                yield read_row(row, stand_in=-place)
             except ValueError as error:
                 number = row.get("number") if isinstance(row, dict) else None
                 known = f", #{number}" if type(number) is int else ""
@@ -81,12 +83,26 @@ class _Dump:
         if self._matches is not None and self._matches > distinct:
             said = f"The search matched {self._matches:,} rows, and the dump holds {distinct:,}."
             yield Caveat("capped", f"{said} A search gives 1,000 at most.", partial=True)
-        elif self._matches is None and count and (count == _DEFAULT_PAGE or not count % _FULL_PAGE):
+        elif self._matches is None and (cap := next(filter(_is_round, (count, distinct)), 0)):
             said = (
-                f"The dump has exactly {count:,} rows, so it may be capped: gh gives 30 without "
+                f"The dump has exactly {cap:,} rows, so it may be capped: gh gives 30 without "
                 "--limit, a page holds 100, and a search or a filter gives 1,000."
             )
             yield Caveat("capped", said, partial=True)
+
+
+def _is_round(count: int) -> bool:
+    return count == _DEFAULT_PAGE or not count % _FULL_PAGE
+
+
+def _late_start(rows: list[Issue]) -> Iterator[Caveat]:
+    """Lists come newest first, so a limit of any size cuts off the lowest numbers."""
+    if (lowest := min((row.number for row in rows), default=0)) > _LATEST_START:
+        said = (
+            f"The dump starts at number {lowest}, so it may be capped or filtered: older issues "
+            "that are open, or were closed in the window, would be missing."
+        )
+        yield Caveat("starts-late", said, partial=True)
 
 
 def _one_sided(found: list[Issue]) -> Iterator[Caveat]:

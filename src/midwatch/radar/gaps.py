@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from midwatch.radar.issues import Caveat, Data, Issue
+from midwatch.radar.judging import Judge
 from midwatch.radar.window import Window, just_after
 
 _SLACK = timedelta(hours=1)  # projects side by side are fetched one after another
@@ -11,6 +12,7 @@ _SLACK = timedelta(hours=1)  # projects side by side are fetched one after anoth
 _Fields = tuple[tuple[str, Callable[[Issue], object], str], ...]
 
 _OF_ALL: _Fields = (
+    ("no-numbers", lambda i: i.is_numbered or None, "have no number to cite, or to see repeats by"),
     ("no-labels", lambda i: i.labels, "have no labels field, so no rule on labels can fit them"),
     ("no-titles", lambda i: i.title or None, "have no title, so no keyword can class them"),
     ("no-comments", lambda i: i.comments, "have no count of comments"),
@@ -44,6 +46,16 @@ def caveats(data: Data, window: Window, *, has_unknown_fixes: bool) -> Iterator[
         yield Caveat("no-links", f"{said} {how}")
 
 
+def unmarked(judge: Judge) -> Iterator[Caveat]:
+    known = {"urgent": judge.knows_priorities, "awaiting a decision": judge.knows_decisions}
+    if unseen := " or ".join(mark for mark, is_known in known.items() if not is_known):
+        said = (
+            f"No issue, open or closed, is marked as {unseen} in a way that the rules know. "
+            "Give this project's labels with --rules."
+        )
+        yield Caveat("unmarked", said)
+
+
 def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
     if data.taken_at is None:
         return
@@ -57,8 +69,8 @@ def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
         yield Caveat("quiet-end", said)
     elif window.until <= data.taken_at:
         said = (
-            "The window ends before the data does. Open issues are still as they were when it "
-            "was taken, and issues that were active again later are missing from new-or-active."
+            "The window ends before the data does. Open issues are listed as they were when the "
+            "data was taken."
         )
         yield Caveat("past-window", said)
 

@@ -14,7 +14,7 @@ class Issue(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Or a pull request, since GitHub lists the two together."""
 
     repo: str = ""  # owner/name, in lower case
-    number: int
+    number: int  # below zero where a dump gives none, only to tell its rows apart
     title: str = ""
     url: str | None = None
     is_open: bool | None = None
@@ -35,6 +35,10 @@ class Issue(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         """Where the repository is not named, only the time of opening tells two of a number
         apart."""
         return self.repo, self.number, None if self.repo else self.created_at
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.number >= 0
 
     @property
     def last_event_at(self) -> datetime:

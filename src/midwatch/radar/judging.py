@@ -20,6 +20,9 @@ class Judge:
     def __init__(self, data: Data, rules: Rules) -> None:
         self.rules = rules
         self._taken_at = data.taken_at
+        # Where a project marks nothing in a way that the rules know, none found is not zero.
+        self.knows_priorities = any(map(rules.priority, data.issues))
+        self.knows_decisions = any(map(rules.decision.fits, data.issues))
         self._merged = {(row.repo, n) for row in data.rows if row.is_merged for n in row.promises}
         self._pending = {(row.repo, n) for row in data.rows if row.is_open for n in row.promises}
 
@@ -32,7 +35,8 @@ class Judge:
         is_pending = issue.is_open and (
             place in self._pending or self.rules.fix_pending.fits(issue)
         )
-        return "claimed" if is_pending or place in self._merged else "unknown"
+        is_merged = place in self._merged and issue.reason != "reopened"
+        return "claimed" if is_pending or is_merged else "unknown"
 
     def closure(self, issue: Issue) -> Kind:
         """A bot that merges a fix has fixed the issue. One that only says "completed" has not."""

@@ -42,6 +42,7 @@ class Flow(Struct, kw_only=True):
 class Closures(Struct):
     by_reason: dict[str, int]  # as GitHub states it
     by_kind: dict[str, int | None]  # as the rules judge it; each closure is in one
+    at_least: list[str]  # the kinds that not every closure could have shown
 
 
 class Backlog(Struct):

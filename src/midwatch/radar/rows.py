@@ -11,6 +11,7 @@ from midwatch.core.limits import storable
 from midwatch.radar.issues import Issue
 
 REPO = r"[A-Za-z0-9][\w.-]{0,99}/(?!\.\.?(?:/|$))[\w.-]{1,100}"
+LINKS = "closedByPullRequestsReferences"
 
 _TITLE_CHARS = 1_000
 _BODY_CHARS = 65_536
@@ -21,21 +22,22 @@ _PULL_KEYS = ("pull_request", "pullRequest", "headRefName", "head")
 _STATES = {"open": True, "closed": False, "merged": False}
 
 
-def read_row(row: object) -> Issue:
-    """Raises ValueError, which says what is wrong with it."""
+def read_row(row: object, stand_in: int | None = None) -> Issue:
+    """Raises ValueError, which says what is wrong with it. `stand_in` is for a missing number."""
     if not isinstance(row, dict):
         raise ValueError(f"is {reprlib.repr(row)}, and not an issue")
-    number = _count(row.get("number"), "number")
-    created_at = _instant(row, "created_at", "createdAt")
-    if number is None or created_at is None:
-        missing = "number" if number is None else "created_at or createdAt"
-        raise ValueError(f"has no {missing}. With gh, add the field to --json")
+    if (created_at := _instant(row, "created_at", "createdAt")) is None:
+        raise ValueError("has no created_at or createdAt. With gh, add the field to --json")
+    repo, url, is_pull = _place(row)
+    number = _count(row.get("number", url and url.rpartition("/")[2]), "number")
+    if (number := stand_in if number is None else number) is None:
+        raise ValueError("has no number")
     closed_at = _instant(row, "closed_at", "closedAt")
     is_open = _is_open(row, closed_at)
-    repo, url, is_pull = _place(row)
     is_merged = _is_merged(row)
     is_pull = is_pull or is_merged or any(row.get(key) not in (None, False) for key in _PULL_KEYS)
-    reason = _text(row, "state_reason") or _text(row, "stateReason")
+    said = _text(row, "state_reason") or _text(row, "stateReason")
+    reason = storable(said).lower().replace(" ", "_") or None
     body = _text(row, "body")[:_BODY_CHARS] if is_pull else ""
     return Issue(
         repo=sys.intern(repo),
@@ -46,11 +48,11 @@ def read_row(row: object) -> Issue:
         created_at=created_at,
         updated_at=_instant(row, "updated_at", "updatedAt"),
         closed_at=None if is_open else closed_at,  # a reopened issue may keep its old date
-        reason=storable(reason).lower().replace(" ", "_") or None,
+        reason=reason,
         labels=_labels(row),
         comments=_comments(row),
         closer=None if is_open else login(row.get("closed_by")),
-        has_fix=_has_fix(row.get("closedByPullRequestsReferences")),
+        has_fix=has_fix(row.get(LINKS), is_open, reason),
         is_pull=is_pull,
         is_merged=is_merged,
         promises=tuple(map(int, _PROMISE.findall(body))),
@@ -156,8 +158,17 @@ def _comments(row: dict[str, Any]) -> int | None:
     return _count(value.get("totalCount") if isinstance(value, dict) else value, "comments")
 
 
-def _has_fix(links: object) -> bool | None:
+def has_fix(links: object, is_open: bool | None, reason: str | None) -> bool | None:
+    """A pull request that is still open did not close an issue, and a merged one did not cure an
+    issue that was reopened. gh gives no states, but leaves out those that were given up."""
     if links is None:
         return None
-    pulls = _items(links, "closedByPullRequestsReferences")
-    return any(not isinstance(pull, dict) or pull.get("state") != "CLOSED" for pull in pulls)
+    pulls = _items(links, LINKS)
+    states = {_text(pull, "state") if isinstance(pull, dict) else None for pull in pulls}
+    if is_open and reason == "reopened":
+        fixing = {"OPEN"}
+    else:
+        fixing = {"MERGED", ""} if is_open is False else {"OPEN", "MERGED", ""}
+    if states & fixing:
+        return True
+    return None if states & {"", None} else False  # null is one that the token may not read

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from midwatch.core.errors import Unavailable
 from midwatch.radar.cache import Cache
 from midwatch.radar.change import Snapshot, snapshot
 from midwatch.radar.issues import Data
@@ -12,7 +13,10 @@ _SAME_RUN = timedelta(hours=1)
 
 def earliest(cache: Cache) -> datetime | None:
     """Of those that a run may be compared with."""
-    kept = cache.note(_NOTE, list[Snapshot])
+    try:
+        kept = cache.note(_NOTE, list[Snapshot])
+    except Unavailable:  # `exchange` meets the same fault, and the report names it
+        return None
     return kept[0].taken_at if kept else None
 
 

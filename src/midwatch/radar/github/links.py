@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from midwatch.core.errors import Unavailable
 from midwatch.radar.github.api import Api
 from midwatch.radar.issues import Issue
-from midwatch.radar.rows import login
+from midwatch.radar.rows import LINKS, has_fix, login
 
 _BATCH = 50
 _QUERY = """
@@ -54,11 +54,10 @@ class NoGraphql(Unavailable):
 
 
 def _with(issue: Issue, node: dict[str, Any]) -> Issue:
-    # A pull request that the token may not read is null.
-    states = {pull["state"] for pull in node["closedByPullRequestsReferences"]["nodes"] if pull}
+    is_linked = has_fix(node[LINKS], issue.is_open, issue.reason)
     if issue.is_open:
-        return replace(issue, has_fix=bool(states - {"CLOSED"}))
+        return replace(issue, has_fix=is_linked)
     event = next(iter(node["timelineItems"]["nodes"]), None) or {}
     by_code = (event.get("closer") or {}).get("__typename") in ("PullRequest", "Commit")
     closer = login(event.get("actor")) or issue.closer
-    return replace(issue, has_fix=by_code or "MERGED" in states, closer=closer)
+    return replace(issue, has_fix=by_code or is_linked, closer=closer)
