@@ -15,7 +15,7 @@ from midwatch.core.errors import MidwatchError
 from midwatch.radar import rules
 from midwatch.radar.render import markdown, page
 from midwatch.radar.sources import identify
-from tests.radar.rows import as_gh, issue
+from tests.radar.rows import as_gh, issue, pull
 
 TITLE = "<script>x()</script> | \\| `` [a](javascript:x) ![](//x.example) @name \x1b[2J\n# \u202e!"
 ROWS = [
@@ -74,8 +74,13 @@ def test_every_format_gives_the_date_the_gaps_and_inert_titles(radar, save):
     assert code == 0 and re.search(r"Opened per closed +3\.00 +none closed", out)
     for each in (out, html, text):
         assert "Data taken 2026-11-03 00:00 UTC" in each and "are heuristics" in each
-        assert "PARTIAL: The dump holds no closed issue" in each and "Side by side" in each
+        assert "PARTIAL: The dump holds no closed issue" in each
+        assert "acme/agent: 3 opened and 1 closed, so the backlog grew by 2." in each
+        assert "acme/other: 1 opened and 0 closed. The data is PARTIAL" in each
         assert "\x1b" not in each and "\u202e" not in each
+    assert "Most discussed" in text and "Most discussed" not in out
+    alone = radar("a.json")[1]
+    assert "<script>" in alone and "\x1b" not in alone and "\u202e" not in alone
     for shown, holder in ((html, "bdi"), (MarkdownIt().enable("table").render(text), "code")):
         parsed = Parsed(shown)
         assert not {"script", "img", "link"} & set(parsed.tags)
@@ -84,10 +89,16 @@ def test_every_format_gives_the_date_the_gaps_and_inert_titles(radar, save):
         assert titles and all(tags == [holder] and said[:8] == "<script>" for tags, said in titles)
 
 
+def test_a_count_that_may_be_too_low_says_so(radar, save):
+    rows = [issue(1, 0, 1), issue(2, 0, 1), pull(3, 0, 1, merged=True, body="Fixes #1")]
+    out = radar(save(rows))[1]
+    assert re.search(r"by a PR or commit +at least 1\n.*as stale +0\n.*by a bot +unknown", out)
+
+
 async def test_the_chart_s_bars_are_in_proportion(report, save):
     html = page.render(await report(save(ROWS)))
     bars = re.findall(r'height="([\d.]+)"><title>2026-11-(.*?)<', html)
-    assert bars == [("85.0", "01: 1 opened"), ("170.0", "02: 2 opened"), ("85.0", "03: 1 closed")]
+    assert bars == [("65.0", "01: 1 opened"), ("130.0", "02: 2 opened"), ("65.0", "03: 1 closed")]
 
 
 @pytest.mark.parametrize("fields", [None, (), ("state",), ("closedAt", "title"), ("labels",)])

@@ -170,7 +170,9 @@ async def test_labels_that_the_rules_do_not_know_give_unknown_and_not_zero(proje
 async def test_a_fix_that_failed_or_is_hidden_is_not_counted_on(project, links, reason, fix):
     rows = [issue(1, 0, None, "P0", state_reason=reason, **{LINKS: links})]
     rows += [pull(2, 0, 1, merged=True, body="Fixes #1")] if reason else []
-    assert (await project(rows)).urgent["P0"].issues[0].fix == fix
+    found = await project([*rows, issue(3, **{LINKS: []})])
+    assert found.urgent["P0"].issues[0].fix == fix
+    assert not any(LINKS in caveat.detail for caveat in found.caveats)
 
 
 async def test_urgent_issues_without_a_fix_come_first(project):

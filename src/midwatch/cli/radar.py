@@ -20,7 +20,7 @@ def radar(
     *sources: str,
     since: str | None = None,
     until: str | None = None,
-    top: int = 10,
+    top: int = 5,
     rules: Path | None = None,
     print_rules: Flag = False,
     baseline: Path | None = None,
@@ -109,14 +109,14 @@ def _render(report: "Report") -> None:
     from midwatch.radar.render.layout import layout
 
     last = None
-    for block in layout(report):
+    for block in layout(report, is_brief=len(report.projects) > 1):
         match block:
             case Heading(text, level):
                 say("\n" * (level > 1) + plain(text))
                 if level < 3:
                     say("=" * min(len(text), 80))
             case Text(text):
-                say(plain(text))
+                say("\n" * isinstance(last, Table) + plain(text))
             case Table(headings, rows):
                 if isinstance(last, Text):
                     say()

@@ -36,7 +36,12 @@ def caveats(data: Data, window: Window, *, has_unknown_fixes: bool) -> Iterator[
     closed = [issue for issue in issues if window.holds(issue.closed_at)]
     yield from _missing(issues, "issues", _OF_ALL)
     yield from _missing(closed, "closures", _OF_CLOSED)
-    if has_unknown_fixes or any(issue.has_fix is None for issue in closed):
+    if not has_unknown_fixes and all(issue.has_fix is not None for issue in closed):
+        return
+    if any(issue.has_fix is not None for issue in issues):
+        said = "For some issues the links are missing, hidden, or may be to a fix that failed."
+        yield Caveat("no-links", f"{said} --verify with GITHUB_TOKEN reads those of cited issues.")
+    else:
         how = (
             "With gh, add closedByPullRequestsReferences to --json."
             if data.is_dump

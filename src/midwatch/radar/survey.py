@@ -31,7 +31,7 @@ class Request:
     until: str | None = None
     rules: Path | None = None
     baseline: Path | None = None
-    top: int = 10
+    top: int = 5
     verify: bool = False
     most_wait_s: float = 900
 

@@ -10,7 +10,7 @@ from midwatch.radar.issues import Data
 
 Step = Literal["day", "week", "month", "year"]
 
-_LONGEST_DAYS: dict[Step, int] = {"day": 35, "week": 190, "month": 1_100}
+_LONGEST_DAYS: dict[Step, int] = {"day": 16, "week": 125, "month": 740}
 
 
 class Window(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from midwatch.radar.render.blocks import Chart
 
-WIDTH, HEIGHT = 860, 350
-LEFT, RIGHT = 56, 830
-_BARS = (30, 200)  # top and bottom
-_LINE = (240, 320)
-_MOST_LABELS = 8
+WIDTH, HEIGHT = 480, 290
+LEFT, RIGHT = 48, 456
+_BARS = (30, 160)  # top and bottom
+_LINE = (200, 260)
+_MOST_LABELS = 4
 
 
 class Bar(NamedTuple):

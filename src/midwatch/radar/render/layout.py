@@ -1,10 +1,10 @@
 """What a report says to a person, and in which order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from midwatch.radar.render.blocks import Block, Cell, Chart, Heading, Link, Quoted, Table, Text
-from midwatch.radar.report import Backlog, Cited, Correction, Flow, Project, Report, Shift
+from midwatch.radar.report import Backlog, Cited, Closures, Correction, Flow, Project, Report, Shift
 from midwatch.radar.window import Step
 
 _UNKNOWN = "unknown"
@@ -20,70 +20,82 @@ _KINDS = {
 }
 
 
-def layout(report: Report) -> Iterator[Block]:
+def layout(report: Report, *, is_brief: bool = False) -> Iterator[Block]:
+    """The answer first. A brief report leaves out each project's history and lists."""
     yield Heading("Issue radar", 1)
-    yield Text(f"Events from {_time(report.since)} up to {_time(report.until)}.")
-    yield Text(report.heuristics)
-    if len(report.projects) > 1:
-        yield Heading("Side by side", 2)
-        yield _summary(report.projects)
+    yield Text(f"From {_time(report.since)} up to {_time(report.until)}:")
+    yield from map(_headline, report.projects)
+    yield _summary(report.projects)
+    key = "Defects are a share of the issues opened, with the median time to a fix. "
+    yield Text(key * (len(report.projects) > 1) + report.heuristics)
     for project in report.projects:
         yield Heading(project.name, 2)
         yield from _provenance(project)
-        if len(report.projects) == 1:
-            yield _summary([project])
-        yield from _over_time(project, report.step)
-        for section in (_change, _closures, _urgent, _awaiting, _discussed, _classes):
-            yield from section(project)
+        yield from _change(project)
+        if not is_brief:
+            yield from _over_time(project, report.step)
+            for section in (_closures, _urgent, _awaiting, _discussed, _classes):
+                yield from section(project)
+    if is_brief:
+        yield Heading("More", 2)
+        yield Text("For the history and the issues, name one source, or add --html or --markdown.")
+
+
+def _headline(project: Project) -> Text:
+    if project.closed is None:
+        said = f"{project.opened:,} opened; could not tell how many were closed."
+    else:
+        said = f"{project.opened:,} opened and {project.closed:,} closed"
+        growth = project.opened - project.closed
+        if growth and not project.partial:
+            said += f", so the backlog {'grew' if growth > 0 else 'shrank'} by {abs(growth):,}"
+        said += "."
+    warning = " The data is PARTIAL: see below." * project.partial
+    return Text(f"{project.name}: {said}{warning}", project.partial)
 
 
 def _summary(projects: Sequence[Project]) -> Table:
-    lines: dict[str, Callable[[Project], str]] = {
-        "Opened": lambda p: _number(p.opened),
-        "Closed": lambda p: _number(p.closed),
-        "Opened per closed": lambda p: _ratio(p.ratio, p),
-        "New or active per closed": _active,
-        "The same, in the last 24 h": lambda p: _active(p.last_day) if p.last_day else _UNKNOWN,
-        "Open": lambda p: _number(p.open),
-    }
+    columns = [dict(_figures(project)) for project in projects]
     if len(projects) > 1:
-        lines = {"Data taken": _taken, "Coverage": _coverage} | lines | _compared(projects)
-    rows = [(title, *map(figure, projects)) for title, figure in lines.items()]
+        for column, project in zip(columns, projects, strict=True):
+            column.update(_class_figures(project))
+    titles = dict.fromkeys(
+        title for column in sorted(columns, key=len, reverse=True) for title in column
+    )
+    rows = [(title, *(column.get(title, _UNKNOWN) for column in columns)) for title in titles]
     return Table(("Issues", *(project.name for project in projects)), rows)
 
 
-def _compared(projects: Sequence[Project]) -> dict[str, Callable[[Project], str]]:
-    def kind(name: str) -> Callable[[Project], str]:
-        return lambda p: _number(p.closures.by_kind[name] if p.closures else None)
+def _figures(project: Project) -> Iterator[tuple[str, str]]:
+    yield "Data up to", _time(project.taken_at) if project.taken_at else _UNKNOWN
+    yield "Opened", _number(project.opened)
+    yield "Closed", _number(project.closed)
+    for kind, title in (("fixed", "by a PR or commit"), ("stale", "as stale"), ("bot", "by a bot")):
+        yield f"Closed {title}", _of_kind(project.closures, kind)
+    yield "Opened per closed", _ratio(project.ratio, project)
+    yield "Active per closed, last 24 h", _active(project.last_day)
+    yield "Open", _number(project.open)
+    for name, backlog in (project.urgent or {}).items():
+        yield f"Open {name}", _brief(backlog)
+        yield f"{name} with no fix PR", _without_fix(backlog)
+    yield "Awaiting a decision", _brief(project.awaiting_decision)
 
-    def urgent(name: str) -> Callable[[Project], str]:
-        return lambda p: _brief(p.urgent[name] if p.urgent else None)
 
-    def defects(name: str) -> Callable[[Project], str]:
-        def figure(project: Project) -> str:
-            if not project.classes:
-                return _UNKNOWN
-            found = project.classes[name]
-            return f"{_share(found.density)}, {_days(found.median_days_to_fix)}"
-
-        return figure
-
-    return (
-        {_KINDS[name]: kind(name) for name in ("fixed", "stale", "bot")}
-        | {f"Open {name}": urgent(name) for each in projects for name in each.urgent or ()}
-        | {"Awaiting a decision": lambda p: _brief(p.awaiting_decision)}
-        | {f"{n}: share, time to fix": defects(n) for each in projects for n in each.classes or ()}
-    )
+def _class_figures(project: Project) -> Iterator[tuple[str, str]]:
+    for name, each in (project.classes or {}).items():
+        took = each.median_days_to_fix
+        fixed = "" if took is None else f", fixed in {_days(took)}"
+        yield f"Defects: {name}", _share(each.density) + fixed
 
 
 def _provenance(project: Project) -> Iterator[Block]:
-    saved = f"; the file was saved {_time(project.saved_at)}" if project.saved_at else ""
-    yield Text(
-        f"Data taken {_taken(project)}, from a dump, which dates itself only by its newest "
-        f"event{saved}."
-        if project.source == "dump"
-        else f"Data taken {_taken(project)}, from GitHub."
-    )
+    taken = _time(project.taken_at) if project.taken_at else "at an unknown time"
+    if project.source == "dump":
+        basis = " or later: that is the dump's newest event" * bool(project.taken_at)
+        saved = f" The file was saved {_time(project.saved_at)}." if project.saved_at else ""
+        yield Text(f"Data taken {taken}{basis}.{saved}")
+    else:
+        yield Text(f"Data taken {taken}, from GitHub.")
     spread = f" of {len(project.repos):,} repositories" * (len(project.repos) > 1)
     yield Text(
         f"{project.issues:,} issue(s){spread} were read; {project.pull_requests_left_out:,} pull "
@@ -110,15 +122,19 @@ def _over_time(project: Project, step: Step) -> Iterator[Block]:
     if not project.periods:
         return
     yield Heading(f"Opened and closed, by {step}", 3)
-    yield Text(f"The first and the last may be only part of a {step}.")
     labels = [period.since.strftime(_PERIODS[step]) for period in project.periods]
     yield Chart(project.periods, labels)
     yield Table(
-        ("From", "Opened", "Closed", "Ratio", "Open at end", "New or active per closed"),
+        ("From", "Opened", "Closed", "Ratio", "Open at end", "Active per closed"),
         [
             (label, *map(_number, (p.opened, p.closed)), _ratio(p.ratio, p), *_later_columns(p))
             for label, p in zip(labels, project.periods, strict=True)
         ],
+    )
+    yield Text(
+        f"The first and the last row may be part of a {step}. Active is new or updated, and still "
+        "open: daily digests quote it. It is too low in past periods, as only an issue's last "
+        f"update is known. Over the whole window it is {_active(project)}."
     )
 
 
@@ -158,8 +174,9 @@ def _closures(project: Project) -> Iterator[Block]:
     stated = (f"{n:,} {r.replace('_', ' ')}" for r, n in project.closures.by_reason.items() if n)
     yield Text(f"By GitHub's reason: {', '.join(stated)}.")
     rows = [
-        (_KINDS[kind], _number(n), _share(None if n is None else n / project.closed))
+        (_KINDS[kind], _of_kind(project.closures, kind), _share(n and n / project.closed))
         for kind, n in project.closures.by_kind.items()
+        if n != 0
     ]
     yield Table(("Kind (heuristic)", "Issues", "Share"), rows)
 
@@ -188,7 +205,7 @@ def _backlog(backlog: Backlog | None, project: Project) -> Iterator[Block]:
     ages = f"median age {_days(backlog.median_age_days)}, oldest {_days(backlog.oldest_days)}"
     yield Text(" ".join((f"{backlog.count:,} open; {ages}.", *fixes)))
     yield from _issues(backlog.issues, project)
-    if rest := backlog.count - len(backlog.issues):
+    if backlog.issues and (rest := backlog.count - len(backlog.issues)):
         yield Text(f"And {rest:,} more, which a larger --top shows.")
 
 
@@ -240,14 +257,15 @@ def _name(issue: Cited | Correction, project: Project) -> str:
     return f"{issue.repo * (len(project.repos) > 1)}#{issue.number}"
 
 
-def _taken(project: Project) -> str:
-    if project.taken_at is None:
-        return "at an unknown time"
-    return _time(project.taken_at) + " or later" * (project.source == "dump")
+def _of_kind(closures: Closures | None, kind: str) -> str:
+    if closures is None:
+        return _UNKNOWN
+    return "at least " * (kind in closures.at_least) + _number(closures.by_kind[kind])
 
 
-def _coverage(project: Project) -> str:
-    return "PARTIAL" if project.partial else "no gap seen"
+def _without_fix(backlog: Backlog) -> str:
+    is_floor = bool(backlog.without_fix and backlog.fix_unknown)
+    return "at least " * is_floor + _number(backlog.without_fix)
 
 
 def _brief(backlog: Backlog | None) -> str:
@@ -256,8 +274,8 @@ def _brief(backlog: Backlog | None) -> str:
     return f"{backlog.count:,}, median age {_days(backlog.median_age_days)}"
 
 
-def _active(flow: Flow) -> str:
-    if flow.new_or_active is None:
+def _active(flow: Flow | None) -> str:
+    if flow is None or flow.new_or_active is None:
         return _UNKNOWN
     quotient = "" if flow.active_ratio is None else f" = {flow.active_ratio:.2f}"
     return f"{flow.new_or_active:,} : {flow.closed:,}{quotient}"
