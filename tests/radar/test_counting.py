@@ -82,11 +82,17 @@ async def test_a_fresh_copy_of_an_old_dump_does_not_pass_for_a_quiet_project(pro
 
 
 @pytest.mark.parametrize(
-    "window", [{"since": "01/02/2026"}, {"until": "0001-01-01"}, {"since": "1d", "until": "2d"}]
+    "window",
+    [{"since": "01/02/2026"}, {"until": "2026-11-01 09.30"}, {"since": "1d", "until": "2d"}],
 )
 async def test_a_bad_window_is_refused(project, window):
     with pytest.raises(InvalidInput, match=f"--{next(iter(window))} must"):
         await project([], **window)
+
+
+async def test_a_far_year_means_no_bound(project):
+    found = await project([issue(1, 0, 1)], since="0001-01-01T00:00+01:00", until="9999-12-31")
+    assert (found.opened, found.closed) == (1, 1)
 
 
 def test_periods_follow_the_calendar():
@@ -104,6 +110,7 @@ def test_periods_follow_the_calendar():
     [
         ("fixed", ["stale"], {LINKS: [{"number": 9}], "closed_by": user("merger[bot]")}),
         ("completed", [], {LINKS: [{"state": "CLOSED"}]}),
+        ("completed", [], {LINKS: [{"state": "OPEN"}]}),
         ("completed", ["stale"], {"closed_by": user("abbot")}),
         ("completed", ["no-stale"], {}),
         ("stale", ["lifecycle/Stale"], {}),
@@ -127,7 +134,7 @@ async def test_what_a_dump_leaves_out_is_unknown_and_not_zero(project):
     kinds = found.closures.by_kind
     assert (kinds["bot"], kinds["fixed"], kinds["stale"], kinds["completed"]) == (None, None, 0, 1)
     assert (found.urgent["P0"].without_fix, found.urgent["P0"].fix_unknown) == (None, 1)
-    assert codes(found) == {"no-closers", "no-links"}
+    assert codes(found) == {"no-closers", "no-links", "unmarked"}
 
     found = await project([as_gh(row, "number", "createdAt", "state") for row in rows])
     assert (found.opened, found.open, found.partial) == (2, 1, True)
@@ -137,6 +144,35 @@ async def test_what_a_dump_leaves_out_is_unknown_and_not_zero(project):
 
     found = await project([as_gh(row, "number", "createdAt") for row in rows])
     assert (found.open, found.closed) == (None, None) and "no-state" in codes(found)
+
+
+async def test_labels_that_the_rules_do_not_know_give_unknown_and_not_zero(project):
+    await project([issue(1, 0, None, "on fire")])
+    found = await project([issue(1, 0, None, "on fire"), issue(2, 1)])
+    assert (found.urgent, found.awaiting_decision, found.change.urgent) == (None, None, None)
+    assert "unmarked" in codes(found)
+    found = await project([issue(1, 0, 1, "P1", "needs-decision"), issue(2)])
+    assert (found.urgent["P0"].count, found.awaiting_decision.count) == (0, 0)
+    assert "unmarked" not in codes(found)
+
+
+@pytest.mark.parametrize(
+    ("links", "reason", "fix"),
+    [
+        ([{"state": "MERGED"}], None, "linked"),
+        ([{"state": "MERGED"}], "reopened", "none"),
+        ([{"state": "MERGED"}, {"state": "OPEN"}], "reopened", "linked"),
+        ([{"number": 2}], "reopened", "unknown"),
+        (None, "reopened", "unknown"),
+        ([None, {"state": "CLOSED"}], None, "unknown"),
+    ],
+)
+async def test_a_fix_that_failed_or_is_hidden_is_not_counted_on(project, links, reason, fix):
+    rows = [issue(1, 0, None, "P0", state_reason=reason, **{LINKS: links})]
+    rows += [pull(2, 0, 1, merged=True, body="Fixes #1")] if reason else []
+    found = await project([*rows, issue(3, **{LINKS: []})])
+    assert found.urgent["P0"].issues[0].fix == fix
+    assert not any(LINKS in caveat.detail for caveat in found.caveats)
 
 
 async def test_urgent_issues_without_a_fix_come_first(project):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from midwatch.radar.issues import Caveat, Data, Issue
+from midwatch.radar.judging import Judge
 from midwatch.radar.window import Window, just_after
 
 _SLACK = timedelta(hours=1)  # projects side by side are fetched one after another
@@ -11,6 +12,7 @@ _SLACK = timedelta(hours=1)  # projects side by side are fetched one after anoth
 _Fields = tuple[tuple[str, Callable[[Issue], object], str], ...]
 
 _OF_ALL: _Fields = (
+    ("no-numbers", lambda i: i.is_numbered or None, "have no number to cite, or to see repeats by"),
     ("no-labels", lambda i: i.labels, "have no labels field, so no rule on labels can fit them"),
     ("no-titles", lambda i: i.title or None, "have no title, so no keyword can class them"),
     ("no-comments", lambda i: i.comments, "have no count of comments"),
@@ -34,7 +36,12 @@ def caveats(data: Data, window: Window, *, has_unknown_fixes: bool) -> Iterator[
     closed = [issue for issue in issues if window.holds(issue.closed_at)]
     yield from _missing(issues, "issues", _OF_ALL)
     yield from _missing(closed, "closures", _OF_CLOSED)
-    if has_unknown_fixes or any(issue.has_fix is None for issue in closed):
+    if not has_unknown_fixes and all(issue.has_fix is not None for issue in closed):
+        return
+    if any(issue.has_fix is not None for issue in issues):
+        said = "For some issues the links are missing, hidden, or may be to a fix that failed."
+        yield Caveat("no-links", f"{said} --verify with GITHUB_TOKEN reads those of cited issues.")
+    else:
         how = (
             "With gh, add closedByPullRequestsReferences to --json."
             if data.is_dump
@@ -42,6 +49,16 @@ def caveats(data: Data, window: Window, *, has_unknown_fixes: bool) -> Iterator[
         )
         said = "Links to fix PRs are missing, so a fix shows only where a label or a PR claims it."
         yield Caveat("no-links", f"{said} {how}")
+
+
+def unmarked(judge: Judge) -> Iterator[Caveat]:
+    known = {"urgent": judge.knows_priorities, "awaiting a decision": judge.knows_decisions}
+    if unseen := " or ".join(mark for mark, is_known in known.items() if not is_known):
+        said = (
+            f"No issue, open or closed, is marked as {unseen} in a way that the rules know. "
+            "Give this project's labels with --rules."
+        )
+        yield Caveat("unmarked", said)
 
 
 def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
@@ -57,8 +74,8 @@ def _coverage(data: Data, window: Window) -> Iterator[Caveat]:
         yield Caveat("quiet-end", said)
     elif window.until <= data.taken_at:
         said = (
-            "The window ends before the data does. Open issues are still as they were when it "
-            "was taken, and issues that were active again later are missing from new-or-active."
+            "The window ends before the data does. Open issues are listed as they were when the "
+            "data was taken."
         )
         yield Caveat("past-window", said)
 

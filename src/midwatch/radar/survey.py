@@ -9,6 +9,7 @@ from pathlib import Path
 from midwatch.core.clock import Clock, instant
 from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.limits import storable
+from midwatch.core.timing import DAWN
 from midwatch.radar import cache as caches
 from midwatch.radar import change, dumps, rules, snapshots, window
 from midwatch.radar.counting import Question, count
@@ -30,7 +31,7 @@ class Request:
     until: str | None = None
     rules: Path | None = None
     baseline: Path | None = None
-    top: int = 10
+    top: int = 5
     verify: bool = False
     most_wait_s: float = 900
 
@@ -48,7 +49,7 @@ class _Source:
 
 
 async def survey(
-    request: Request, clock: Clock, cache_folder: Path, tell: Callable[[str], None]
+    request: Request, clock: Clock, cache_folder: Path | None, tell: Callable[[str], None]
 ) -> Report:
     now = instant(clock.now_ms())
     since, until = window.asked(request.since, request.until, now)
@@ -70,8 +71,9 @@ async def survey(
             else:
                 assert api
                 kept = stack.enter_context(caches.opened(cache_folder, f"{api.root} {source}"))
-                # The last day is shown whatever the window.
-                start = min(since or window.DAWN, now - timedelta(days=1))
+                # The last day, and what was closed since the snapshot, show whatever the window.
+                compared = baseline.taken_at if baseline else snapshots.earliest(kept)
+                start = min(since or DAWN, now - timedelta(days=1), compared or now)
                 data = await fetch(api, source, start, kept)
             read[source] = _Source(data, kept)
         _tell_apart(read)

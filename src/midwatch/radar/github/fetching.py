@@ -13,12 +13,12 @@ from yarl import URL
 
 from midwatch.core.clock import instant
 from midwatch.core.errors import NotFound, Unavailable
+from midwatch.core.timing import DAWN
 from midwatch.radar import issues
 from midwatch.radar.cache import Cache
 from midwatch.radar.github.api import Answer, Api
 from midwatch.radar.issues import Caveat, Data, Issue
 from midwatch.radar.rows import read_row
-from midwatch.radar.window import DAWN
 
 # A deleted or transferred issue is in no list of updates. Only a fresh start drops it.
 KEPT_FOR = timedelta(days=7)
@@ -48,6 +48,23 @@ class _State(Struct):
 
 async def fetch(api: Api, repo: str, since: datetime, cache: Cache) -> Data:
     """What GitHub would not give is a caveat, unless it gave nothing."""
+    waited_s = 0
+    while not cache.claim():
+        if waited_s >= api.most_wait_s:
+            raise Unavailable(
+                f"Another run is fetching {repo}. Let it end, or allow a longer --wait"
+            )
+        if not waited_s:
+            api.tell(f"{repo}: waiting for another run that is fetching it")
+        await api.clock.sleep(1)
+        waited_s += 1
+    try:
+        return await _fetch(api, repo, since, cache)
+    finally:
+        cache.release()
+
+
+async def _fetch(api: Api, repo: str, since: datetime, cache: Cache) -> Data:
     fetcher, caveats = _Fetcher(api, repo, cache), []
     try:
         await fetcher.run(since)
