@@ -21,6 +21,7 @@ from tests.support.process import GatewayProcess
 
 _CHATS = 40
 _EVERY_S = 0.12
+_MOST_WAITING = 60  # or on a busy machine the backlog, and so the test, would grow without end
 _WITHIN_S = 60
 
 
@@ -96,6 +97,8 @@ class Fleet:
             self.history.asks[ask.token] = ask
             self.telegram.deliver(ask, f"ASK{ask.token}")
             await asyncio.sleep(_EVERY_S)
+            while len(self.history.asks) - len(self.history.said) >= _MOST_WAITING:
+                await asyncio.sleep(_EVERY_S)
 
     def _ask(self, sql):
         return self._db.execute(sql).fetchall()
@@ -152,8 +155,8 @@ class Fleet:
         """It stays away for longer than a lease."""
         self._db.close()
         await asyncio.to_thread(self.server.stop)
-        count = len(self.history.asks)
-        await self._until(lambda: len(self.history.asks) > count + 11 / _EVERY_S)
+        back_at_s = self.history.now_s() + 11
+        await self._until(lambda: self.history.now_s() > back_at_s)
         await asyncio.to_thread(self.server.start)
         self._connect()
 

@@ -10,7 +10,7 @@ async def test_three_gateways_lose_and_repeat_nothing_through_every_fault(
 ):
     fleet = await Fleet(tmp_path, seed=1).run()
     scored = fleet.scored
-    assert scored.answered == scored.sent > 300
+    assert scored.answered == scored.sent > 200
     assert (scored.lost, scored.duplicated, scored.misordered) == (0, 0, 0)
     assert [count for _, count in fleet.outcomes] == [1] * scored.sent
     assert fleet.repeats["lose_commits"] == fleet.repeats["restart_database"] == 0

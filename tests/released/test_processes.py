@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import apsw
 import psycopg
@@ -73,7 +74,9 @@ async def test_a_witness_has_its_incident_pings_silence_link_and_mirror(
 ):
     def mirrored():
         (file,) = kept.glob("gateway/witness-state/checks/gateway/*.db")
-        return apsw.Connection(str(file)).execute("SELECT * FROM journal ORDER BY seq").fetchall()
+        with closing(apsw.Connection(str(file))) as db:
+            db.set_busy_timeout(30_000)
+            return db.execute("SELECT * FROM journal ORDER BY seq").fetchall()
 
     before = mirrored()
     await (await start(Rig, "gateway")).stop()  # which adds to the journal
