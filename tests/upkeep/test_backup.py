@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from midwatch.core.errors import Conflict, NotFound
-from midwatch.upkeep import owners
+from midwatch.upkeep import owners, sidecars
 from midwatch.upkeep.snapshots import tree
 from midwatch.upkeep.snapshots.manifest import BadSnapshot
 from midwatch.upkeep.snapshots.restore import interrupted, restore
@@ -375,3 +375,23 @@ def test_commits_behind_a_bad_part_of_a_wal_are_kept_and_reported(home, vault):
     snapshot = backup(vault)
     assert "bad part of its WAL" in snapshot.damaged[0]
     assert (vault.files(snapshot) / wal.name).read_bytes() == wal.read_bytes()
+
+
+def test_a_wal_that_grows_faster_than_it_is_read_does_not_hold_up_a_backup(
+    home, vault, monkeypatch
+):
+    summed, frames = sidecars._summed, itertools.count()
+
+    def outrun(*args):
+        assert next(frames) < 100, "it is still reading"
+        db.execute('INSERT INTO "my ""notes""" VALUES (1);' * 2)
+        return summed(*args)
+
+    with closing(database(home / "other.db")) as db:
+        db.pragma("wal_autocheckpoint", 0)  # as when a reader blocks checkpoints
+        db.pragma("synchronous", "off")
+        db.execute('INSERT INTO "my ""notes""" VALUES (1);' * 200)
+        monkeypatch.setattr(sidecars, "_summed", outrun)
+        snapshot = backup(vault)
+        assert not snapshot.damaged
+        assert rows(vault.files(snapshot) / "other.db") == rows(home / "other.db")

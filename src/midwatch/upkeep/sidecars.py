@@ -1,6 +1,9 @@
 """The pages in a WAL or a rollback journal, which stand in for those in the database file."""
 
+import os
 import struct
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -9,6 +12,7 @@ from midwatch.homes.sqlite import Damaged
 PAGE_SIZES = tuple(512 << shift for shift in range(8))
 _WAL_ORDERS = {0x377F0682: "<", 0x377F0683: ">"}
 _WAL_HEAD, _FRAME_HEAD = 32, 24
+_FRAMES_A_LOOK = 64
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 
 _Sum = tuple[int, int]
@@ -24,14 +28,18 @@ class Overlay(NamedTuple):
 
 def refuse_broken_wal(database: Path) -> None:
     """Raises Damaged. One that is being written may seem so, and a file's time is too coarse to
-    show every write; so it is read twice."""
+    show every write; so it is read twice. Reading ends at a write, which can outrun it."""
     before = fingerprint(database)
+
+    def is_written() -> bool:
+        return fingerprint(database) != before
+
     try:
-        looks = (overlay(database.resolve()) for _ in range(2))
+        looks = (overlay(database.resolve(), is_written) for _ in range(2))
         is_broken = all(found and found.broken for found in looks)
     except (FileNotFoundError, PermissionError):  # closed since; or SQLite is about to say so
         return
-    if is_broken and fingerprint(database) == before:
+    if is_broken and not is_written():
         raise Damaged("SQLite would drop the commits behind a bad part of its WAL")
 
 
@@ -46,8 +54,9 @@ def fingerprint(file: Path) -> list[tuple[int, int] | None]:
     return found
 
 
-def overlay(database: Path) -> Overlay | None:
-    for suffix, read in (("-wal", _read_wal), ("-journal", _read_journal)):
+def overlay(database: Path, give_up: Callable[[], bool] = lambda: False) -> Overlay | None:
+    read_wal = partial(_read_wal, give_up=give_up)
+    for suffix, read in (("-wal", read_wal), ("-journal", _read_journal)):
         file = Path(f"{database}{suffix}")
         if file.is_file():
             with file.open("rb") as source:
@@ -56,7 +65,7 @@ def overlay(database: Path) -> Overlay | None:
     return None
 
 
-def _read_wal(file: Path, source: BinaryIO) -> Overlay | None:
+def _read_wal(file: Path, source: BinaryIO, give_up: Callable[[], bool]) -> Overlay | None:
     head = source.read(_WAL_HEAD)
     if len(head) < _WAL_HEAD:
         return None
@@ -68,7 +77,12 @@ def _read_wal(file: Path, source: BinaryIO) -> Overlay | None:
     pending: dict[int, int] = {}
     later: dict[int, int | None] = {}  # each page's last frame from the damage on; None if garbled
     pages, sound, stranded = 0, True, 0
-    while len(frame := source.read(_FRAME_HEAD + page_bytes)) == _FRAME_HEAD + page_bytes:
+    frame_bytes = _FRAME_HEAD + page_bytes
+    for index in range((os.fstat(source.fileno()).st_size - _WAL_HEAD) // frame_bytes):
+        if index % _FRAMES_A_LOOK == 0 and give_up():
+            return None
+        if len(frame := source.read(frame_bytes)) < frame_bytes:
+            break
         number, size = struct.unpack_from(">2I", frame)
         is_current = frame[8:16] == head[16:24]  # or it is left from before the last checkpoint
         before, total = total, struct.unpack_from(">2I", frame, 16)
