@@ -283,6 +283,26 @@ def test_html_loses_no_word_even_if_it_is_cut_short(markup, end):
     assert re.findall("甲|乙", html.text_of(markup + end)) == re.findall("甲|乙", markup + end)
 
 
+@pytest.mark.parametrize(
+    "aside",
+    [
+        "<!--[if mso]><table><tr><td><![endif]-->",
+        "<!--[if !mso]><!--><br><!--<![endif]-->",
+        "<![if !vml]><![endif]>",
+    ],
+)
+@pytest.mark.parametrize("end", ["", "<!-- the end -->"])
+def test_outlooks_conditions_hide_no_text_and_show_no_markup(aside, end):
+    assert html.text_of(f"<p>Dear Ann</p>{aside}<p>Pay 5</p>{end}").split() == [
+        *("Dear", "Ann", "Pay", "5")
+    ]
+
+
+def test_html_after_an_unfinished_tag_is_still_read_as_html():
+    found = html.text_of('<img alt="logo><style>p {}</style><p>Pay 5</p>')
+    assert found == '<img alt="logo>\nPay 5'
+
+
 def test_html_of_unfinished_tags_does_not_hold_up_the_mailbox():
     """Closing the standard parser on this would take hours."""
     found = read(mail(b"<p>hello" + b"<a " * 100_000, Content_Type="text/html"))

@@ -4,6 +4,9 @@ import re
 from html import unescape
 from html.parser import HTMLParser
 
+# Word's <![if ...]> makes some versions of the parser raise. Outlook's <![endif]--> ends a comment.
+_CONDITION = re.compile(r"<!\[(?:(?!-->)[^<>])*>?")
+_MOST_UNFINISHED = 5
 _UNSHOWN = ("script", "style", "title")
 _LINES = ("div", "li", "tr", "dt", "dd")
 _PARAGRAPHS = ("p", "pre", "blockquote", "table", "ul", "ol", "hr", "h1", "h2", "h3", "h4")
@@ -12,9 +15,14 @@ _DEEPEST_QUOTE = 10
 
 def text_of(html: str) -> str:
     reader = _Reader()
-    # Word's <![if ...]> makes some versions of the parser raise.
-    reader.feed(re.sub(r"<!\[[^<>]*>?", "", html))
+    reader.feed(_CONDITION.sub("", html))
     # Not `close`: in many Pythons it takes quadratic time over what follows an unfinished tag.
+    for _ in range(_MOST_UNFINISHED):
+        if not (rest := reader.rawdata).startswith("<"):
+            break
+        reader.reset()
+        reader.handle_data("<")
+        reader.feed(rest[1:])
     reader.handle_data(unescape(reader.rawdata))
     reader.end_line()
     return re.sub(r"\n{3,}", "\n\n", "\n".join(reader.lines)).strip()
