@@ -50,6 +50,21 @@ S = 1_800_000_000  # 2027-01-15 08:00 UTC
         "20270115T090000 +0100",
         "20270115T080000 UTC",
         '"2027-01-15T08:00:00Z"',  # jq
+        *(f"2027-01-15{mark}08:00:00" for mark in ",./@|-"),
+        "2027/01/15-08:00:00",
+        "2027-01-15-08.00.00.000000",  # Db2
+        "2027-01-15 08:00:00:000",  # SQL Server
+        "Fr, 15 Jan 2027 8:0:0",
+        "ven., 15 Jan 2027 08.00",
+        "Jan 15, 27 08:00",
+        "Jan-15-2027 08:00",
+        "2027/01/15 080000",
+        "Fri Jan 15 04:00:00 AST 2027",
+        "Fri Jan 15 08:00:00 UTC 27",
+        "Fri, 15 Jan 2027 08:00:00 GMT (UTC)",
+        "Fri, 15 Jan 2027 09:00:00 +01:00 CET",
+        "Fri, 15 Jan 2027 09:00:00 +0100 (Europe (west))",
+        "Fri, 15 Jan 2027 09:00:00 Europe/Paris",
         datetime(2027, 1, 15, 8, tzinfo=UTC),
     ],
 )
@@ -75,7 +90,9 @@ def test_a_date_is_its_midnight(stored):
         "01/02/2027",
         "15/01/2027",
         "Jan 15 08:00:00",
-        "2027-01-15 08.30",
+        "15 Jan 08:00:00",
+        "2027-01-15 08:30.5",
+        "2027-01-15 08:00 Nowhere/Land",
         "2027-01-15 13:00 PM",
         "15 Jan 2027 08:00 failed",
         "15 Mai 2027",
@@ -93,7 +110,8 @@ def test_a_zones_name_is_this_machines_first_and_otherwise_may_be_none(monkeypat
     monkeypatch.setattr(time, "tzname", ("CST", "CST"))
     monkeypatch.setattr(time, "timezone", -8 * 3_600)
     assert instants.parse("Fri Jan 15 16:00:00 CST 2027").timestamp() == S
-    assert instants.parse("Fri Jan 15 09:00:00 CET 2027").isoformat() == "2027-01-15T09:00:00"
+    for name in ("CET", "MEZ", "WIB"):
+        assert instants.parse(f"Jan 15 09:00:00 {name} 2027").isoformat() == "2027-01-15T09:00:00"
 
 
 DATES = "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d-%b-%Y"

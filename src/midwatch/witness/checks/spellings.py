@@ -5,14 +5,18 @@ The standard library's readers pass over what they do not know, such as "PM" or 
 
 import re
 import time
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 _MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 _MAIL_ZONES_H = dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0) | {
+    "AST": -4,
     "EST": -5,
     "CST": -6,
     "MST": -7,
     "PST": -8,
+    "ADT": -3,
     "EDT": -4,
     "CDT": -5,
     "MDT": -6,
@@ -20,29 +24,35 @@ _MAIL_ZONES_H = dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0) | {
 }
 
 _ISO = re.compile(
-    r"\d{4}(-\d\d-\d\d|\d{4}|-?W\d\d-?\d)"
-    r"([T _-]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|UTC|GMT|[+-]\d\d(:?\d\d){0,2}))?)?"
+    r"\d{4}(-\d\d-\d\d|\d{4}|-?W\d\d(-?\d)?)"
+    r"([^\d+]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|UTC|GMT|[+-]\d\d(:?\d\d){0,2}))?)?"
 )
-# A weekday; and the names that JavaScript, Java and Go add after an offset.
+# A weekday, in any language if a comma follows; and the names that JavaScript, Java and Go add
+# after an offset.
 _ASIDES = re.compile(
-    r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ?"
-    r"|(?<=[\dZ])( ?\([^()]*\)|\[[\w/+-]+\])$|(?<=[+-]\d{4}) [A-Z+-][\w+-]*( M=\S+)?$"
+    r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ?|^[^\W\d]+\.?, "
+    r"|(?<=[\dZTC])( ?\(.*\)|\[[\w/+-]+\])$|(?<=[+-]\d{4}) [A-Z+-][\w+-]*( M=\S+)?$"
 )
-_ZONE = r"(?: ?(?P<zone>Z|UTC?|[A-Z]{2,4}[TK]))?(?: ?(?P<offset>[+-]\d\d?(?::?[0-5]\d)?))?"
+_ZONE_NAME = r"Z|UTC?|[A-Z]{2,4}[TK]|MES?Z|WIB|WITA|[A-Z]+/[A-Z_/-]+"
+_ZONE = (
+    rf"(?: ?(?P<zone>{_ZONE_NAME}))?"
+    rf"(?: ?(?P<offset>[+-]\d\d?(?::?[0-5]\d)?)(?: (?:{_ZONE_NAME}))?)?"
+)
 _CLOCK = (
-    r"(?:(?:,? |,? AT |[T_:])(?P<hour>\d\d?):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?(?: ?(?P<half>[AP])\.?M\.?)?)?"
+    r"(?:(?:,? |,? AT |[^\d+])(?P<hour>\d\d?)(?P<mark>[:.])(?P<minute>\d\d?)"
+    r"(?:(?P=mark)(?P<second>\d\d?)(?:[.,:](?P<fraction>\d+))?)?(?: ?(?P<half>[AP])\.?M\.?)?)?"
 )
 _DAY, _NAME, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>[A-Z]{3,9})\.?", r"(?P<year>\d{4})"
+_ANY_YEAR = r"(?P<year>\d{4}|\d\d(?![:.]))"  # and not the hour of a date that has no year
 # 01/02/2027 is not among them: which is the month cannot be told.
 _FORMS = [
     re.compile(form)
     for form in (
         rf"{_YEAR}[-/.年](?P<month>\d\d?)[-/.月]{_DAY}日?{_CLOCK}{_ZONE}",
         rf"{_DAY}\.(?P<month>\d\d?)\.{_YEAR}{_CLOCK}{_ZONE}",
-        rf"{_DAY}[-/ ]{_NAME}[-/ ](?P<year>\d{{4}}|\d\d){_CLOCK}{_ZONE}",
-        rf"{_NAME} {_DAY},? {_YEAR}{_CLOCK}{_ZONE}",
-        rf"{_NAME} {_DAY}{_CLOCK}{_ZONE} {_YEAR}",
+        rf"{_DAY}[-/ ]{_NAME}[-/ ]{_ANY_YEAR}{_CLOCK}{_ZONE}",
+        rf"{_NAME}[- ]{_DAY},?[- ]{_ANY_YEAR}{_CLOCK}{_ZONE}",
+        rf"{_NAME} {_DAY}{_CLOCK}{_ZONE} {_ANY_YEAR}",
         rf"{_NAME} {_DAY}{_CLOCK} {_YEAR}{_ZONE}",
         rf"{_DAY} {_NAME}{_CLOCK}{_ZONE} {_YEAR}",
     )
@@ -52,7 +62,7 @@ _FORMS = [
 def read(text: str) -> datetime:
     """Raises ValueError."""
     text = _ASIDES.sub("", " ".join(text.upper().split()))
-    if _ISO.fullmatch(text):
+    if _ISO.fullmatch(text := re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text)):
         return datetime.fromisoformat(re.sub(" ?(Z|UTC|GMT)$", "Z", re.sub(" (?=[+-])", "", text)))
     for form in _FORMS:
         if found := form.fullmatch(text):
@@ -81,11 +91,20 @@ def _hour(hour: int, half: str) -> int:
     return hour % 12 + 12 * (half == "P") if half else hour
 
 
-def _zone(parts: dict[str, str]) -> timezone | None:
+def _zone(parts: dict[str, str]) -> tzinfo | None:
     """Abbreviations are not unique. This machine's own go first, then those that mail defines."""
     if offset := parts["offset"].replace(":", ""):
         hours, minutes = divmod(int(offset[1:]) * (100 if len(offset) < 4 else 1), 100)
         return timezone(timedelta(hours=hours, minutes=minutes) * (-1 if offset[0] == "-" else 1))
+    if "/" in parts["zone"]:
+        if not (place := _places().get(parts["zone"])):
+            raise ValueError("there is no such zone")
+        return ZoneInfo(place)
     known = {name: ahead * 3_600 for name, ahead in _MAIL_ZONES_H.items()}
     known |= {time.tzname[1]: -time.altzone, time.tzname[0]: -time.timezone}
     return timezone(timedelta(seconds=known[parts["zone"]])) if parts["zone"] in known else None
+
+
+@cache
+def _places() -> dict[str, str]:
+    return {name.upper(): name for name in available_timezones()}
