@@ -162,6 +162,16 @@ async def test_what_retention_removed_while_the_witness_was_down_is_no_loss(
     assert "retention" in result.advice[0] and not (await watched()).advice
 
 
+async def test_a_quiet_gateway_s_emptied_journal_excuses_no_recent_loss(watched, rig, clock, board):
+    await later(clock, 60)
+    board.hidden.add(lost := board.post("lost"))
+    await later(clock, 3_600)
+    while await rig.store.prune(1):  # it leaves only its own entry, as after a month of quiet
+        pass
+    (found,) = (await watched()).findings
+    assert f"{lost} from ann" in found.evidence
+
+
 async def test_an_arrival_is_no_answer_and_a_long_wait_is_seen_through(tmp_path, clock, board):
     watched = chat(tmp_path, clock, 'agent = "agent"\nanswer_within = "2d"')
     await watched()

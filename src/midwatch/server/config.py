@@ -30,6 +30,7 @@ from midwatch.server.background.settings import Declared, MemorySettings, Sweep,
 from midwatch.server.backups import BackupSettings
 from midwatch.server.place import Place, gateway_table
 from midwatch.server.sockets import Endpoint, endpoint
+from midwatch.store.retention import SHORTEST_DAYS
 
 S = TypeVar("S")
 
@@ -47,7 +48,7 @@ class Process(Place, frozen=True, kw_only=True):
     hooks_listen: Annotated[Endpoint, endpoint] | None = None
     hosts: Annotated[tuple[str, ...], config.strings] = ()
     # A stored message is also what recognises its repeats, which platforms send for up to 75 h.
-    retention_s: Annotated[float, config.duration("4d")] = field(
+    retention_s: Annotated[float, config.duration(f"{SHORTEST_DAYS}d")] = field(
         default=30 * 86_400, name="retention"
     )
     backup: BackupSettings = BackupSettings()

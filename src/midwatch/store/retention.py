@@ -9,6 +9,7 @@ from midwatch.store.gate import decisions
 from midwatch.store.meter import calls
 from midwatch.store.tx import Tx
 
+SHORTEST_DAYS = 4
 _MESSAGES = 200  # in one transaction, during which intake waits
 _ENTRIES = 2_000
 

@@ -22,6 +22,7 @@ from midwatch.core.timing import written
 from midwatch.core.work import Seen
 from midwatch.store.accept import id_time
 from midwatch.store.record import Record
+from midwatch.store.retention import SHORTEST_DAYS
 from midwatch.witness.checks import web
 from midwatch.witness.checks.base import CannotTell, Check, Footprint, Look, NoPath
 from midwatch.witness.results import Doubt, Finding, Result
@@ -170,7 +171,9 @@ class ChatCheck(Check, frozen=True, kw_only=True):
                 whole = Record(whole.began_ms, whole.messages + page.messages)
             # Retention takes messages and entries at one age. Read last, in case it is at work.
             oldest = [entry for entry in source.page(0, 1).entries if entry.seq > 1]
-            return whole, oldest[0].at + _SKEW_MS if oldest else 0
+            # A quiet gateway's oldest entry may be of just now, but nothing so young is removed.
+            at_latest = look.clock.now_ms() - SHORTEST_DAYS * _DAY_MS
+            return whole, min(oldest[0].at, at_latest) + _SKEW_MS if oldest else 0
 
         gateway = look.checks[self.gateway or ""]
         assert isinstance(gateway, GatewayCheck)
