@@ -1,15 +1,19 @@
 """The python and command agents, in real worker processes."""
 
 import asyncio
+import inspect
 import json
 import os
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from midwatch import AgentDown, Attachment, ConfigError, Turn
 from midwatch.agents.command import run_command
+from midwatch.agents.target import function_in
 from tests.support.rig import AGENT, OPERATOR, replies, telegram_table
 from tests.support.telegram import TOKEN
 
@@ -166,6 +170,24 @@ async def test_a_mistaken_name_is_explained_with_no_traceback(rig, caplog, targe
     with pytest.raises(ConfigError, match=cause):
         await rig.start(PYTHON.replace("my_agent:reply", target))
     assert "Traceback" not in caplog.text
+
+
+def test_a_decorator_that_supplies_an_argument_and_shows_the_inner_signature_is_accepted():
+    def reply(turn, key): ...
+
+    def declared(*args): ...
+
+    class Proxy:  # as wrapt makes them
+        __wrapped__, __class__ = staticmethod(reply), type(reply)
+
+        def __getattr__(self, name):
+            return getattr(reply, name)
+
+        def __call__(self, turn): ...
+
+    declared.__signature__ = inspect.signature(reply)
+    for function in (declared, Proxy(), partial(reply, key=1), repr, "{0.text}".format):
+        assert function_in(SimpleNamespace(reply=function), "reply", ["turn"]) is function
 
 
 async def test_a_failure_names_the_users_own_line_and_a_wrong_return_its_cure(rig, caplog):

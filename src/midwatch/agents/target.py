@@ -61,8 +61,10 @@ def _missing(module: ModuleType, name: str) -> str:
 
 
 def _accepts(function: Callable[..., object], count: int) -> bool:
+    if hasattr(function, "__wrapped__") or hasattr(function, "__signature__"):
+        return True  # a decorator may add some, and yet show those of what it wraps
     try:
-        signature = inspect.signature(function, follow_wrapped=False)  # a decorator may add some
+        signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):
         return True  # it has none to read, and so only a call can tell
     try:
