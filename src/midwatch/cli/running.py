@@ -52,6 +52,7 @@ def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model
 
     def on_ready(url: str) -> None:
         served.append(url)
+        witness.look_again()
         _welcome(url, loaded, witness_is_ours=is_ours)
 
     try:

@@ -135,6 +135,19 @@ async def test_up_runs_both_and_the_witness_outlives_a_killed_gateway(
 
 
 @pytest.mark.slow
+async def test_up_s_witness_does_not_go_on_calling_the_new_gateway_dead(tmp_path, gateway, cli):
+    (tmp_path / "witness.toml").write_text(
+        f'{HEAD}trial = true\n[[checks]]\nname = "gateway"\nkind = "midwatch"\n'
+        'home = "gateway-state"\nevery = "4m"\n'
+    )
+    await gateway.configure(ECHO).start("up")
+    await gateway.logged("config.reloaded")
+    async with asyncio.timeout(20):
+        while "process-dead" in (await cli("witness", "status")).out:
+            pass
+
+
+@pytest.mark.slow
 async def test_up_stops_its_witness_with_itself_and_when_the_gateway_is_refused(
     tmp_path, gateway, cli
 ):

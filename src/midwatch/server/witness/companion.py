@@ -1,6 +1,7 @@
 """The witness that `midwatch up` starts. It is a process of its own, and outlives the gateway."""
 
 import logging
+import signal
 import subprocess
 import sys
 import threading
@@ -43,6 +44,11 @@ class Companion:
             raise
         threading.Thread(target=self._tend, daemon=True).start()
         return self._home.address_file.read_text("utf-8").strip()
+
+    def look_again(self) -> None:
+        """It started first, and so has just found no gateway. A reload runs its checks anew."""
+        if self._process and hasattr(signal, "SIGHUP"):
+            self._process.send_signal(signal.SIGHUP)
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-P", "-m", "midwatch", "witness", "-c", str(self._config)]
