@@ -58,5 +58,8 @@ async def test_the_manual_s_commands_work(gateway, real_telegram, model, github,
             if code != (listed(EXITS, command) or 0) or "Traceback" in output:
                 faults.append(f"{page.name}: {command}\nexit {code}: {output[-600:]}")
             ran += 1
+        if any("--for hermes --apply" in command for command in commands(page)):
+            code, output = await sandbox.run("midwatch init --for hermes --undo", unused)
+            assert code == 0, output  # the next page's reader has not attached it yet
     assert not faults, "\n\n".join(faults)
     assert ran > 5
