@@ -150,6 +150,8 @@ def test_no_part_of_a_secret_is_shown_wherever_the_text_is_cut(middle, before):
         ("2027-03-01t14:30z", None),
         ("2027-03-01 15:30 +01:00", None),
         ("20270301T1430", "utc"),
+        ("2027-03-01_14:30", "UTC"),
+        ("2027-W09T14:30", "UTC"),
         ("2027-03-01 09:30", "america/new york"),
     ],
 )

@@ -3,8 +3,11 @@
 import pytest
 
 from midwatch.drill import target
+from midwatch.radar import rules
+from midwatch.radar.rows import read_row
 from midwatch.server import config as gateway
 from midwatch.server.witness import config as witness
+from tests.radar.rows import issue
 from tests.support.attaching import main
 
 pytestmark = pytest.mark.slow  # they load every platform's library
@@ -43,3 +46,11 @@ def test_a_drills_target(release):
     read, folder = target.read(release / "relayed-bot.toml")
     assert (read.start, read.patience_s, folder) == (("python3", "my_bot.py"), 60, release)
     assert read.relay.health == "http://127.0.0.1:{port}/-/ready"
+
+
+def test_the_radars_rules(release):
+    found = rules.load(release / "radar-rules.toml")
+    titles = ("It leaks the key", "A memory leak", "密钥泄露了")
+    issues = [read_row(issue(1, 0, None, "Urgent", title=title)) for title in titles]
+    assert [found.classes_of(each) for each in issues] == [["security"], [], ["security"]]
+    assert (found.priority(issues[0]), found.bots.include("janitor")) == ("top", True)

@@ -72,16 +72,9 @@ def _assets() -> dict[str, tuple[bytes, str]]:
 
 @cache
 def _templates() -> "Environment":
-    import jinja2
+    from midwatch.core.templates import templates_in
 
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
+    templates = templates_in(_FOLDER / "templates")
     templates.filters |= {
         "instant": instant,
         "spoken": spoken,

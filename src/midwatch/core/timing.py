@@ -16,8 +16,8 @@ DAWN, DUSK = datetime(1970, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
 _FIRST_WINDOW_MS = 60_000
 # By itself, fromisoformat takes 09.30 for 09:00, and the offset after a date for a time of day.
 _ISO = re.compile(
-    r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d)"
-    r"([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?[0-5]\d){0,2})?)?"
+    r"\d{4}-?(\d\d-?\d\d|W\d\d(-?\d)?)"
+    r"([^\d+-]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?[0-5]\d){0,2})?)?"
 )
 
 

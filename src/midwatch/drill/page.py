@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
+from midwatch.core.templates import templates_in
 from midwatch.drill.results import Event, Outcome, Scorecard, Scored, counts
 from midwatch.drill.scenarios import GROUPS, SCENARIOS
 
@@ -30,13 +29,7 @@ def _lanes(scored: Scored) -> list[_Lane]:
 
 
 def render(card: Scorecard) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_in(Path(__file__).parent)
     drilled = {scored.name for scored in card.scenarios}
     groups = {
         title: [name for name, each in SCENARIOS.items() if each.group == key and name in drilled]

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
+from midwatch.core.templates import templates_in
 from midwatch.radar.render import chart
 from midwatch.radar.render.blocks import plain
 from midwatch.radar.render.layout import layout
@@ -11,13 +10,7 @@ from midwatch.radar.report import Report
 
 
 def render(report: Report) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_in(Path(__file__).parent)
     environment.filters |= {"plain": plain, "kind": lambda part: type(part).__name__}
     template = environment.get_template("page.html")
     return template.render(report=report, blocks=layout(report), chart=chart)

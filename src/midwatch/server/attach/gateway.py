@@ -100,7 +100,7 @@ def missing_check(path: Path, witness: Path) -> list[str]:
 
 def load(path: Path, wiring: Wiring) -> Relay:
     """The config may be one that a person wrote or has changed, so nothing is assumed."""
-    other = "Edit it, or name another with -c."
+    other = "Edit it, name another with -c, or run this in another folder."
     if dig(read_toml(path), "agent", "kind") != "relay":
         raise ConfigError(f"{path} already exists, and is not a relay's. {other}")
     config = configs.load(path)
