@@ -102,6 +102,24 @@ async def test_a_proxy_is_kept_for_the_provider_and_never_given_the_meter(machin
     assert values(report)["NO_PROXY"].startswith("localhost,127.0.0.1")
 
 
+async def test_openclaws_own_prices_go_to_the_meter_but_not_its_zeros_for_unknown(machine):
+    costs = {
+        'a "b"/c': {"input": 3, "output": 0.5, "cacheRead": 3e-7, "cacheWrite": 0},
+        "unknown": {"input": 0, "output": 0},
+        "tiered": {"input": 1, "output": 2, "tieredPricing": [{"range": [0]}]},
+        "odd": {"input": True, "output": "2"},
+        "none": None,
+    }
+    listed = [{"id": name, "cost": cost} for name, cost in costs.items()]
+    other = PROVIDER | {"baseUrl": "https://other.example.org/v1"}
+    openclaw(machine, models={"providers": {"mine": PROVIDER | {"models": listed}, "other": other}})
+    assert len((await machine.init("openclaw", "--json")).json["metered"]) == 2
+    tables = machine.toml()["models"]
+    assert tables["mine"]["prices"] == {'a "b"/c': {"input": 3, "output": 0.5, "cache_read": 3e-7}}
+    assert "prices" not in tables["other"]
+    assert (machine.folder / "gateway.toml").read_text().count('# prices."*"') == 1
+
+
 async def test_each_of_openclaws_providers_is_metered_or_explained(machine):
     providers = {
         "my llm": PROVIDER,

@@ -38,6 +38,7 @@ class Endpoint(NamedTuple):
     why_not: str = ""
     change: Callable[[str], Change] | None = None
     by_proxy: bool = False  # the agent reaches it through an HTTP proxy
+    prices: Mapping[str, Mapping[str, float]] = {}  # the agent's own, by model, as the meter's are
 
 
 class Wiring(NamedTuple):

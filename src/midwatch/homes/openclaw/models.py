@@ -16,6 +16,13 @@ from midwatch.homes.wiring import Endpoint, host, text
 _PROVIDERS = ("models", "providers")
 _APIS = ("openai-completions", "openai-responses", "anthropic-messages")
 _OLLAMA_PORT = 11434
+_RATES = {
+    "input": "input",
+    "output": "output",
+    "cacheRead": "cache_read",
+    "cacheWrite": "cache_write",
+}
+_MOST_USD = 1_000_000
 # OpenClaw's source and its official plugins test for each of these.
 _KNOWN_HOSTS = (
     *("anthropic.com", "openai.com", "chatgpt.com", "openrouter.ai", "x.ai", "grok.com"),
@@ -66,7 +73,22 @@ def _endpoint(config: Config, name: str, proxy: str, managed_proxy: bool) -> End
     if why := _obstacle(config.data, name, url):
         return Endpoint(name, url, why)
     by_proxy = models.is_proxied(url, proxy, config.env)
-    return Endpoint(name, url, "", partial(config.change, key), by_proxy)
+    prices = dict(_prices(mapping(config.data, *_PROVIDERS, name)))
+    return Endpoint(name, url, "", partial(config.change, key), by_proxy, prices)
+
+
+def _prices(provider: dict[str, Any]) -> Iterator[tuple[str, dict[str, float]]]:
+    """OpenClaw writes 0 for a price that it does not know, and no budget would hold at that."""
+    for model in _items(provider.get("models")):
+        cost = mapping(model, "cost")
+        rates = {
+            ours: cost[theirs]
+            for theirs, ours in _RATES.items()
+            if type(cost.get(theirs)) in (int, float) and 0 < cost[theirs] < _MOST_USD
+        }
+        is_flat = {"input", "output"} <= set(rates) and not cost.get("tieredPricing")
+        if is_flat and (name := text(dig(model, "id"))):
+            yield name, rates
 
 
 def _obstacle(data: dict[str, Any], name: str, url: str) -> str:

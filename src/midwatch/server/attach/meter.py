@@ -20,6 +20,10 @@ _TABLE = """
 upstream = {upstream}
 # daily_budget_usd = 20    # a hard cap: past it, calls are refused
 """
+_NO_PRICES = """\
+# It also refuses a model whose cost is unknown. Give its dollars for a million tokens:
+# prices."*" = { input = 3, output = 15 }
+"""
 
 
 class Metered(Struct, frozen=True):
@@ -56,8 +60,16 @@ def plan(
         found.metered.append(Metered(name, url := f"{root}/models/{name}{path}"))
         if each.change and url != each.url:
             found.changes.append(each.change(url))
-    text = (_TABLE.format(name=n, upstream=quoted(url)) for n, url in lacking.items())
-    return found._replace(lacking="".join(text))
+    return found._replace(lacking="".join(_table(*each, endpoints) for each in lacking.items()))
+
+
+def _table(name: str, upstream: str, endpoints: list[Endpoint]) -> str:
+    served = (each for each in endpoints if each.prices and _origin(each.url) == upstream)
+    lines = []
+    for model, rates in {m: r for each in served for m, r in each.prices.items()}.items():
+        pairs = ", ".join(f"{kind} = {usd}" for kind, usd in rates.items())
+        lines.append(f"prices.{quoted(model)} = {{ {pairs} }}    # from the agent's config\n")
+    return _TABLE.format(name=name, upstream=quoted(upstream)) + ("".join(lines) or _NO_PRICES)
 
 
 def _route(
