@@ -1,6 +1,7 @@
 """What OpenClaw's gateway records of its own process, and how to find one that has not yet."""
 
 import os
+import socket
 from contextlib import suppress
 from datetime import UTC
 from pathlib import Path
@@ -15,6 +16,7 @@ from midwatch.homes.tables import UnknownLayout
 from midwatch.homes.values import instant_ms, loads
 
 _LOCK_BYTES = 65_536
+_READY_S = 10
 
 
 class Lock(NamedTuple):
@@ -69,6 +71,38 @@ def lock(home: Path) -> Lock | None:
         return None
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise UnknownLayout(f"{paths[-1]} does not name a process") from None
+
+
+def ask(held: Lock | None, path: str, within_s: float) -> bytes:
+    """The start of its answer to a probe; none if it cannot be asked. Raises TimeoutError."""
+    if not held or not held.port or not _is_here(held):
+        return b""
+    try:
+        with socket.create_connection(("127.0.0.1", held.port), within_s) as line:
+            line.sendall(f"GET {path} HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n".encode())
+            return line.recv(1_024)
+    except TimeoutError:
+        raise
+    except OSError:
+        return b""
+
+
+def is_ready(home: Path) -> bool:
+    """It takes its lock long before this: it has yet to open its stores, and may refuse them."""
+    try:
+        return ask(lock(home), "/readyz", _READY_S).split()[1:2] == [b"200"]
+    except (TimeoutError, UnknownLayout):
+        return False
+
+
+def _is_here(held: Lock) -> bool:
+    """In another network namespace, that port on our side would be someone else's."""
+    if processes.look_up(held.pid, held.start_ticks).state != "running":
+        return False
+    try:
+        return Path(f"/proc/{held.pid}/ns/net").readlink() == Path("/proc/self/ns/net").readlink()
+    except (FileNotFoundError, PermissionError):  # not Linux, or another user's
+        return True
 
 
 def lease(db: apsw.Connection) -> Lease | None:

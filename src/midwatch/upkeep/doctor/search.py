@@ -1,6 +1,7 @@
 """Finding the files in a folder that are databases, or were."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from midwatch.upkeep.snapshots import databases, tree
 
 # What an agent, or a person, calls a database that has been set aside.
 _SET_ASIDE = (".bak", ".backup", ".corrupt", ".malformed", ".rescued", ".old")
+_LOCK = re.compile(r"[._-](lock|generation-writer)\.\w+$")  # OpenClaw locks with empty databases
 
 
 class Search:
@@ -49,6 +51,8 @@ class Search:
                 self.notes.append(f"{shown(file)} seems to be an old copy, and was passed over")
             else:
                 self.databases.add(file)
+        elif _LOCK.search(file.name) and not info.st_size:
+            return
         elif file.name.endswith(databases.NAMES) and not files.size_of(Path(f"{file}-wal")):
             what = "a link" if file.is_symlink() else "not SQLite" if info.st_size else "empty"
             self.notes.append(f"{shown(file)} is {what}, and was passed over")

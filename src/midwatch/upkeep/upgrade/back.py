@@ -53,7 +53,7 @@ def _reopen(job: Job) -> None:
                 raise BadSnapshot(f"nothing was rolled back: {faults[0]}")
     # What it started has long been the user's own, and is no longer ours to end.
     state.tag, state.process = record.new_tag(), None
-    state.had_agent = verify.has_agent(job)
+    verify.note_agent(job)
 
 
 def go_back(job: Job) -> None:

@@ -24,7 +24,7 @@ def upgrade(vault: Vault, plan: Plan, caller: Caller) -> Report:
         job = Job(
             desk, Record(folder=str(vault.folder), kept_in=str(vault.path), plan=plan), caller
         )
-        job.record.had_agent = verify.has_agent(job)
+        verify.note_agent(job)
         job.record.known_troubles = list(job.witness.troubles()) if job.witness else []
         with job.silence():
             _go_on(job)

@@ -27,6 +27,7 @@ Command = Literal["run", "verify", "stop", "start", "undo"]
 LIMITS_S = {"run": 7_200.0, "undo": 7_200.0, "verify": 600.0, "stop": 600.0, "start": 600.0}
 SILENCE_S = 3_600
 SETTLE_S = 60.0  # for an agent to go, to come up, or to satisfy the witness
+READY_S = 300.0  # for OpenClaw to be ready, which has taken 2 minutes on a busy machine
 _STDERR = 2
 
 

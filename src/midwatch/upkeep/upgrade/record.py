@@ -51,6 +51,7 @@ class Record(Struct, kw_only=True):
     tag: str = msgspec.field(default_factory=new_tag)
     process: tuple[int, float] | None = None  # the command at work: its pid, and when it began
     had_agent: bool = False  # whether one that we know was running
+    was_ready: bool = False  # whether it was an OpenClaw that said it was ready
     known_troubles: list[str] = []  # what the witness saw already
     snapshot: str = ""  # set once there is something to undo
     program_snapshot: str = ""

@@ -1,5 +1,9 @@
 """Whether an upgrade may be kept. Each of these raises Failed if not."""
 
+from pathlib import Path
+
+from midwatch.core.clock import spoken
+from midwatch.homes.openclaw import gateway as openclaw
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.upgrade import job as jobs
@@ -29,16 +33,40 @@ def content(job: Job, *, live: bool) -> None:
         raise Failed(f"it lost or changed content, in {len(refused):,} place(s)")
 
 
-def has_agent(job: Job) -> bool:
-    return any(map(layouts.running, layouts.homes_in(job.folder)))
+def note_agent(job: Job) -> None:
+    """What is asked of it after --start is only what it did before."""
+    job.record.had_agent, job.record.was_ready = _has_agent(job), _is_ready(job)
 
 
 def agent_is_back(job: Job) -> None:
-    is_due = job.plan.start and job.record.had_agent
-    if is_due and not wait_until(lambda: has_agent(job), jobs.SETTLE_S):
-        raise Failed(
-            f"the agent was running before, and is not after --start (see {shown(job.start_log)})"
-        )
+    if not (job.plan.start and job.record.had_agent):
+        return
+    see = f"(see {shown(job.start_log)})"
+    is_back = wait_until(lambda: _has_agent(job), jobs.SETTLE_S)
+    if job.record.was_ready:
+        job.caller.tell("Waiting for OpenClaw to be ready")
+        if not wait_until(lambda: _is_ready(job) or not _may_get_ready(job), jobs.READY_S):
+            waited = spoken(jobs.READY_S)
+            raise Failed(f"OpenClaw was ready before, and is not {waited} after --start {see}")
+        is_back = _has_agent(job)
+    if not is_back:
+        raise Failed(f"the agent was running before, and is not after --start {see}")
+
+
+def _has_agent(job: Job) -> bool:
+    return any(map(layouts.running, layouts.homes_in(job.folder)))
+
+
+def _openclaws(job: Job) -> list[Path]:
+    return [home.path for home in layouts.homes_in(job.folder) if home.kind == "openclaw"]
+
+
+def _is_ready(job: Job) -> bool:
+    return any(map(openclaw.is_ready, _openclaws(job)))
+
+
+def _may_get_ready(job: Job) -> bool:
+    return _has_agent(job) or any(openclaw.launching(at, jobs.READY_S) for at in _openclaws(job))
 
 
 def witness_is_content(job: Job) -> None:

@@ -1,13 +1,10 @@
 """Whether OpenClaw's gateway is there and moving. /readyz is no guide: it stays at 200."""
 
-import socket
-from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
 
 from midwatch.core.clock import spoken
-from midwatch.homes import processes
 from midwatch.homes.openclaw import gateway
 from midwatch.homes.tables import UnknownLayout
 from midwatch.witness.results import Doubt, Finding
@@ -103,26 +100,10 @@ def _signs(visit: Visit, lock: gateway.Lock | None, shared: Shared) -> liveness.
 
 def _probe(lock: gateway.Lock | None, within_s: float) -> Probe:
     """Only silence counts against it. A refusal may mean that it listens on another address."""
-    if not lock or not lock.port or not _is_here(lock):
-        return "not asked"
     try:
-        with socket.create_connection(("127.0.0.1", lock.port), within_s) as line:
-            line.sendall(b"GET /healthz HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
-            return "answers" if line.recv(1_024) else "not asked"
+        return "answers" if gateway.ask(lock, "/healthz", within_s) else "not asked"
     except TimeoutError:
         return "silent"
-    except OSError:
-        return "not asked"
-
-
-def _is_here(lock: gateway.Lock) -> bool:
-    """In another network namespace, that port on our side would be someone else's."""
-    if processes.look_up(lock.pid, lock.start_ticks).state != "running":
-        return False
-    try:
-        return Path(f"/proc/{lock.pid}/ns/net").readlink() == Path("/proc/self/ns/net").readlink()
-    except (FileNotFoundError, PermissionError):  # not Linux, or another user's
-        return True
 
 
 def _judge_silence(visit: Visit, signs: liveness.Signs, *, silent: bool) -> None:

@@ -122,5 +122,5 @@ def _advise(visit: Visit, recorded_ms: int | None) -> None:
         last = "has recorded no backup" if age_s is None else f"was backed up {spoken(age_s)} ago"
         visit.result.advice.append(
             f"OpenClaw {last}, and cannot repair a damaged store. Run "
-            "`openclaw backup create --verify`, and schedule it with `openclaw backup enable`."
+            "`midwatch backup` on it, or `openclaw backup create --verify`."
         )

@@ -1,0 +1,92 @@
+"""Upgrading an OpenClaw home, whose process is the test's own."""
+
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from midwatch.upkeep import owners
+from midwatch.upkeep.doctor.examine import examine
+from midwatch.upkeep.snapshots.vault import Vault
+from midwatch.upkeep.upgrade import forward, job
+from midwatch.upkeep.upgrade.job import Caller
+from midwatch.upkeep.upgrade.record import Plan
+from tests.support.openclaw import Home
+
+
+@pytest.fixture
+def home(tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(owners, "_writers", lambda folder: ())
+    monkeypatch.setattr(job, "SETTLE_S", 0)
+    home = Home(tmp_path, clock)
+    yield home
+    home.close()
+
+
+@pytest.fixture
+def probes(home):
+    """Each of `home.answers` gives the status for one /readyz, and the last for all others."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = home.answers.pop(0) if home.answers[1:] else home.answers[0]
+            self.send_response_only(answer() if self.path == "/readyz" else 404)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        home.boot(port=server.server_port)
+        (home.path / "notes.md").write_text("my notes\n")
+        home.close()
+        yield
+        server.shutdown()
+
+
+def upgrade(home, *answers):
+    home.answers, lock = list(answers), home.lock_path.relative_to(home.path)
+    (home.path.parent / "lock").write_bytes(home.lock_path.read_bytes())
+    start = f"mkdir -p {lock.parent}; cp ../lock {lock}"
+    plan = Plan(run="true", stop=f"rm -f {lock}", start=start)
+    return forward.upgrade(Vault(home.path), plan, Caller(witness=None))
+
+
+def ready():
+    return 200
+
+
+def starting():
+    return 503
+
+
+def test_what_it_loses_while_it_starts_is_seen(home, probes):
+    def migrating():
+        (home.path / "notes.md").unlink()
+        return 503
+
+    report = upgrade(home, ready, starting, migrating, ready)
+    assert (report.outcome, [each.where for each in report.losses]) == ("rolled-back", ["notes.md"])
+    assert (home.path / "notes.md").exists() and not report.faults
+
+
+def test_one_that_takes_its_lock_and_then_gives_up_is_rolled_back(home, probes):
+    def giving_up():
+        home.lock_path.unlink()
+        return 503
+
+    report = upgrade(home, ready, giving_up, ready)
+    assert report.outcome == "rolled-back" and "is not after --start" in report.failure
+
+
+@pytest.mark.parametrize(("before", "outcome"), [(ready, "rolled-back"), (starting, "upgraded")])
+def test_it_must_get_ready_only_if_it_was(home, probes, monkeypatch, before, outcome):
+    monkeypatch.setattr(job, "READY_S", 0)
+    assert upgrade(home, before, starting).outcome == outcome
+
+
+def test_the_doctor_says_nothing_of_its_empty_lock_databases(home):
+    for name in ("a.sqlite.generation-lock.sqlite", "gateway.state.lock.sqlite", "block.sqlite"):
+        (home.agent_path.parent / name).touch()
+    [note] = examine(Vault(home.path)).notes
+    assert "block.sqlite is empty" in note
