@@ -6,13 +6,16 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from midwatch.homes.zstd import zstd
 from midwatch.upkeep import owners
 from midwatch.upkeep.doctor.examine import examine
+from midwatch.upkeep.snapshots.take import take
 from midwatch.upkeep.snapshots.vault import Vault
 from midwatch.upkeep.upgrade import forward, job
+from midwatch.upkeep.upgrade.compare.folders import compare
 from midwatch.upkeep.upgrade.job import Caller
 from midwatch.upkeep.upgrade.record import Plan
-from tests.support.openclaw import Home
+from tests.support.openclaw import Home, put
 
 
 @pytest.fixture
@@ -83,6 +86,53 @@ def test_one_that_takes_its_lock_and_then_gives_up_is_rolled_back(home, probes):
 def test_it_must_get_ready_only_if_it_was(home, probes, monkeypatch, before, outcome):
     monkeypatch.setattr(job, "READY_S", 0)
     assert upgrade(home, before, starting).outcome == outcome
+
+
+def tell(home, plugins, records, stamp):
+    """What `openclaw doctor --fix` rewrites each time, and the plugins that a person installed."""
+    index = {"plugins": [{"manifestPath": each} for each in plugins], "installRecords": records}
+    put(home.shared, "config_machine_state", state_key="index", value_json={"index": index})
+    put(home.shared, "config_health_entries", config_path="c", good_json={"hash": stamp})
+    put(home.shared, "diagnostic_events", event_key="latest", created_at=stamp)
+    put(home.agent, "session_conversations", id="c", route_context_json={"writeId": stamp})
+
+
+@pytest.fixture
+def losses(home):
+    home.shared.execute("""
+        CREATE TABLE config_machine_state (state_key PRIMARY KEY, value_json);
+        CREATE TABLE config_health_entries (config_path PRIMARY KEY, good_json);
+        CREATE TABLE diagnostic_events (event_key PRIMARY KEY, created_at)""")
+    home.agent.execute("""
+        CREATE TABLE session_conversations (id PRIMARY KEY, route_context_json);
+        CREATE TABLE memory_index_chunks AS SELECT 'likes tea' AS text, '[0.25, 7]' AS embedding""")
+    tell(home, ["/old/a", "/old/b"], {"mine": {"spec": "my-plugin"}}, "before")
+    home.exchange(1, "a question", "an answer")
+    snapshot = take(vault := Vault(home.path), "before-upgrade")
+    return lambda: sorted(each.part for each in compare(vault, snapshot) if each.is_loss)
+
+
+def pack(home, change=lambda text: text):
+    """As the migration to the agent store's schema 23 does."""
+    home.agent.create_scalar_function("pack", lambda text: zstd.compress(change(text).encode()))
+    home.agent.execute("""
+        UPDATE transcript_events SET event_zstd = pack(event_json), event_json = NULL;
+        UPDATE memory_index_chunks SET embedding = x'000000000000d03f0000000000001c40'""")
+
+
+def test_its_bookkeeping_and_its_compression_lose_nothing(home, losses):
+    tell(home, ["/new/a"], {"mine": {"spec": "my-plugin"}}, "after")
+    pack(home)
+    assert losses() == []
+
+
+def test_a_loss_beside_those_is_still_seen(home, losses):
+    tell(home, ["/new/a"], {}, "after")
+    pack(home, lambda text: text.replace("a question", "a quest"))
+    home.shared.execute("DELETE FROM diagnostic_events")
+    home.agent.execute("UPDATE memory_index_chunks SET text = ''")
+    lost = ["config_machine_state", "diagnostic_events", "memory_index_chunks", "transcript_events"]
+    assert losses() == lost
 
 
 def test_the_doctor_says_nothing_of_its_empty_lock_databases(home):

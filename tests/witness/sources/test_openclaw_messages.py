@@ -97,6 +97,17 @@ async def test_a_failed_turn_is_found_soon_and_outlasts_other_chats_turns(home, 
     assert not (await both(home)).findings
 
 
+async def test_asking_again_after_a_failure_is_no_recovery(home):
+    home.ask(2)
+    home.session("failed", lastRunError="billing", endedAt=home.now())
+    home.wait(31)
+    assert found(await home.watched()) == [("unanswered", "telegram:2")]
+    home.ask(2)
+    assert found(await home.watched()) == [("unanswered", "telegram:2")]
+    home.cache(2, "an answer", bot=True, reply_id=home.answer())
+    assert not (await home.watched()).findings
+
+
 async def test_the_heartbeats_reply_is_not_an_answer(home):
     home.ask(2)
     home.write("user", "[OpenClaw heartbeat poll]", provenance={"kind": "internal_system"})

@@ -1,30 +1,24 @@
 """The usage that OpenClaw writes beside each reply in its transcripts, live and archived."""
 
 import io
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import Annotated, Any
 
 import apsw
 import msgspec
 from msgspec import Meta, Struct
 
 from midwatch.core.usage import Usage
-from midwatch.homes import openclaw, sqlite, usage
+from midwatch.homes import openclaw, sqlite, usage, zstd
 from midwatch.homes.openclaw import stores
 from midwatch.homes.openclaw.tables import view
 from midwatch.homes.openclaw.transcripts import session_keys
 from midwatch.homes.tables import UnknownLayout, select
 from midwatch.homes.usage import Spent
 from midwatch.homes.values import decode, instant_ms, text
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 CANNOT_SHOW = (
     "calls that leave no reply in an OpenClaw transcript, such as retries and compaction.",
@@ -139,16 +133,14 @@ def _archive(db: apsw.Connection, rowid: int) -> tuple[int | None, list[Any]]:
 def _lines(blob: object, *, packed: bool) -> Iterator[bytes]:
     if not isinstance(blob, bytes):
         raise ValueError("it holds nothing")
-    file: IO[bytes] | zstd.ZstdFile = (
-        zstd.ZstdFile(io.BytesIO(blob)) if packed else io.BytesIO(blob)
-    )
+    file = zstd.unpacking(blob) if packed else io.BytesIO(blob)
     try:
         while line := file.readline(_EVENT_BYTES + 1):
             if len(line) > _EVENT_BYTES:
                 raise ValueError(f"an event is larger than {_EVENT_BYTES:,} bytes")
             if line.strip():
                 yield line
-    except (zstd.ZstdError, EOFError):
+    except zstd.FAULTS:
         raise ValueError("its compressed data is damaged") from None
 
 

@@ -1,7 +1,7 @@
 """One file before and after: entering it in the ledger, and judging what the ledger then says."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from midwatch.upkeep.upgrade.compare import names, reading, settings
 from midwatch.upkeep.upgrade.compare.difference import Difference, dotted, loss, masked, note
 from midwatch.upkeep.upgrade.compare.ledger import NEW, OLD, Balance, Ledger, Place
 from midwatch.upkeep.upgrade.compare.reading import BINARY, DATABASE, JSON, TEXT, Content
+from midwatch.upkeep.upgrade.compare.values import Key
 
 _NONE: Any = object()
 _MANY = 3
@@ -75,10 +76,16 @@ class Pair:
                 if record is not _NONE:
                     ledger.add(side, place, record)
 
-    def judge(self, *, live: bool, is_older_copy: bool) -> list[Difference]:
+    def judge(
+        self, *, live: bool, is_older_copy: bool, may_change: Callable[[Key], bool]
+    ) -> list[Difference]:
         if self._fault:
             return [loss(self.path, (), self._fault)]
-        balances = [(each, self._ledger.balance(each)) for each in self._ledger.places(self.path)]
+        places = (each for each in self._ledger.places(self.path) if not may_change(each.key))
+        balances = [(each, self._ledger.balance(each)) for each in places]
+        for place, balance in balances:
+            for key in [key for key in balance.missing if may_change((*place.key, *key))]:
+                del balance.missing[key]
         found = [each for pair in balances for each in self._records(*pair, live=live)]
         if self._settings:
             may_retire = bool(self._new) and not is_older_copy

@@ -6,6 +6,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from midwatch.core.errors import MidwatchError, describe
@@ -19,6 +20,7 @@ from midwatch.upkeep.upgrade.compare import names, reading
 from midwatch.upkeep.upgrade.compare.difference import Difference, loss, note
 from midwatch.upkeep.upgrade.compare.files import Pair
 from midwatch.upkeep.upgrade.compare.ledger import Ledger, TooMuch
+from midwatch.upkeep.upgrade.compare.values import Key
 
 _PARSED = re.compile(r"\.(json[5cl]?|ndjson|ya?ml|toml|ini|cfg)$|\.env(\.\w+)?$")
 _STAMP = re.compile(rb"[\d .:TZ+-]{1,40}|[\w-]+[ -]v?\d+(\.\d+)+")
@@ -83,6 +85,10 @@ class _Both:
             return "passing"
         return names.role(path)
 
+    def _is_bookkeeping(self, path: str, key: Key) -> bool:
+        inside = ((kind, path.removeprefix(top)) for kind, top in self._homes)
+        return any(names.is_bookkeeping(*each, key) for each in inside)
+
     def _changed(self, entries: dict[str, Entry], top: Path) -> list[str]:
         """A database and the files beside it are one thing."""
 
@@ -123,7 +129,11 @@ class _Both:
                 yield from self._enter(Pair(path, old, self._folder / path, ledger), scratch, pairs)
         ledger.settle()
         for pair in pairs:
-            yield from pair.judge(live=live, is_older_copy=self._is_older_copy(pair.path))
+            yield from pair.judge(
+                live=live,
+                is_older_copy=self._is_older_copy(pair.path),
+                may_change=partial(self._is_bookkeeping, pair.path),
+            )
 
     def _enter(self, pair: Pair, scratch: Path, pairs: list[Pair]) -> Iterator[Difference]:
         try:

@@ -1,6 +1,7 @@
 """Everything that the comparison takes from a name."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -19,6 +20,14 @@ _PASSING_IN_HOMES = {
     r"|\.clean_shutdown|\.skills_prompt_snapshot\.json|skills/\.bundled_manifest|cron/ticker_\w+",
     "openclaw": r"tmp/.*|update-check\.json|logs/config-health\.json",
     "midwatch": r"store\.json",
+}
+# Tables and fields that a program makes again, or in which it notes what it saw of its own files.
+_BOOKKEEPING_IN_HOMES = {
+    "openclaw": r"state/openclaw-quarantine\.sqlite:agent_integrity_verifications"
+    r"|state/openclaw\.sqlite:(config_health_entries|agent_databases\.size_bytes"
+    r"|diagnostic_events\.\w+|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
+    r"|agents/[^/]+/agent/openclaw-agent\.sqlite:(memory_index_chunks\.embedding"
+    r"|session_conversations\.route_context_json\.writeId)",
 }
 _PROGRAM = re.compile(
     r"\.(py|[cm]?js|ts|sh|rb|so[.\d]*|dll|dylib|exe|jar|wasm|whl|css|map)$"
@@ -76,6 +85,11 @@ def is_surely_a_copy(path: str) -> bool:
 
 def passes_in_home(kind: str, path: str) -> bool:
     return bool(re.fullmatch(_PASSING_IN_HOMES[kind], path))
+
+
+def is_bookkeeping(kind: str, path: str, key: Sequence[str]) -> bool:
+    known = _BOOKKEEPING_IN_HOMES.get(kind)
+    return bool(known and re.match(rf"({known})(\.|$)", f"{path}:{'.'.join(key)}"))
 
 
 def is_config(path: str) -> bool:

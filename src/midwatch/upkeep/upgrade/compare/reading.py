@@ -12,7 +12,7 @@ import tempfile
 import tomllib
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from typing import IO, Any, cast
 
 import apsw
 
-from midwatch.homes import sqlite
+from midwatch.homes import sqlite, zstd
 from midwatch.homes.documents.formats import FORMATS
 from midwatch.store.database import quoted
 from midwatch.upkeep.disk import sized
@@ -208,5 +208,14 @@ def _rows(db: apsw.Connection, table: str) -> Iterator[dict[str, Any]]:
     each = "iif(typeof({0}) = 'text', CAST({0} AS BLOB), {0})" if is_utf8 else "{0}"
     selected = ", ".join(each.format(quoted(name)) for name in columns)
     for row in db.execute(f"SELECT {selected} FROM {quoted(table)} NOT INDEXED"):
-        cells = (c.decode(errors="surrogateescape") if type(c) is bytes else c for c in row)
+        cells = (_cell(each) if type(each) is bytes else each for each in row)
         yield dict(zip(columns, cells, strict=True))
+
+
+def _cell(raw: bytes) -> str:
+    """A value that has only been compressed is the same value."""
+    if raw.startswith(zstd.MAGIC):
+        with suppress(*zstd.FAULTS):  # it is then compared as it is
+            plain = zstd.unpacking(raw).read(MOST_JSON_BYTES + 1)
+            raw = plain if len(plain) <= MOST_JSON_BYTES else raw
+    return raw.decode(errors="surrogateescape")

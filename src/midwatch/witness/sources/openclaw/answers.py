@@ -71,7 +71,7 @@ def _take_back(visit: Visit, turn: Turn, stops_ms: list[int]) -> bool:
             return True
         turn.asked_ms = turn.sent_ms = later[0]
         turn.progress_ms = max(turn.progress_ms, later[0])
-        turn.text, turn.count, turn.again_ms = "", len(later), later[1:]
+        turn.text, turn.reported, turn.count, turn.again_ms = "", "", len(later), later[1:]
     return False
 
 
@@ -98,7 +98,10 @@ def _of_open_turn(visit: Visit, turn: Turn, session: Session | None) -> Wait | N
     if session and status in _ENDED_BADLY:
         failure = failure or f"its turn ended as {status}: {session.error or 'no reason is given'}"
     if failure and status != "running" and visit.past(ended_ms, SETTLE_S):
+        turn.reported = excerpt(failure, 300)
         return _wait(turn, failure)
+    if turn.reported:
+        return _wait(turn, turn.reported)
     if visit.down and visit.once:
         return _wait(turn, "its turn was under way when the process stopped")
     if not visit.past(turn.progress_ms, visit.within_s):

@@ -21,6 +21,7 @@ class Turn(Struct, omit_defaults=True):
     progress_ms: int
     failure: str = ""
     failed_ms: int = 0
+    reported: str = ""  # a failure that stands until there is an answer, whatever is tried next
     again_ms: list[int] = []  # when the latest further questions were asked
     told: bool = False  # the agent has written to someone by itself
     count: int = 1
