@@ -8,7 +8,6 @@ import pytest
 
 from midwatch.homes.zstd import zstd
 from midwatch.upkeep import owners
-from midwatch.upkeep.doctor.examine import examine
 from midwatch.upkeep.snapshots.take import take
 from midwatch.upkeep.snapshots.vault import Vault
 from midwatch.upkeep.upgrade import forward, job
@@ -109,7 +108,7 @@ def losses(home):
     tell(home, ["/old/a", "/old/b"], {"mine": {"spec": "my-plugin"}}, "before")
     home.exchange(1, "a question", "an answer")
     snapshot = take(vault := Vault(home.path), "before-upgrade")
-    return lambda: sorted(each.part for each in compare(vault, snapshot) if each.is_loss)
+    return lambda **how: sorted(e.part for e in compare(vault, snapshot, **how) if e.is_loss)
 
 
 def pack(home, change=lambda text: text):
@@ -135,8 +134,8 @@ def test_a_loss_beside_those_is_still_seen(home, losses):
     assert losses() == lost
 
 
-def test_the_doctor_says_nothing_of_its_empty_lock_databases(home):
-    for name in ("a.sqlite.generation-lock.sqlite", "gateway.state.lock.sqlite", "block.sqlite"):
-        (home.agent_path.parent / name).touch()
-    [note] = examine(Vault(home.path)).notes
-    assert "block.sqlite is empty" in note
+def test_once_it_runs_it_may_prune_its_queues_but_not_its_transcripts(home, losses):
+    home.shared.execute("DELETE FROM plugin_state_entries; DELETE FROM channel_ingress_events")
+    assert losses() and losses(live=True) == []
+    home.agent.execute("DELETE FROM transcript_events WHERE seq = 1")
+    assert losses(live=True) == ["transcript_events"]

@@ -12,7 +12,7 @@ from midwatch.store import migrations, opening
 from midwatch.store.mending.mend import Loss, Mended, mend
 from midwatch.store.sqlite import Sqlite
 from midwatch.upkeep.disk import Progress, shown
-from midwatch.upkeep.doctor import files, gateway
+from midwatch.upkeep.doctor import files, gateway, openclaw
 from midwatch.upkeep.doctor.backups import Copy
 from midwatch.upkeep.doctor.salvage.losses import Count
 from midwatch.upkeep.doctor.salvage.pages import Unsalvageable
@@ -38,7 +38,9 @@ def make(file: Path, was: Copy, earlier: Copy | None, draft: Path, progress: Pro
     saved, mended = salvage(was.file, draft, lender, progress), None
     if gateway.is_store(file):
         mended = _mend(was, draft, saved)
-    if fault := files.examine(draft):
+    if is_openclaws := openclaw.is_store(file):
+        _mend_openclaws(was, draft, saved)
+    if fault := (openclaw.examine if is_openclaws else files.examine)(draft):
         raise Unsalvageable(f"the new file is no better: {fault.detail}")
     return Repaired(
         subject=shown(file),
@@ -73,8 +75,28 @@ def _mend(was: Copy, draft: Path, saved: Salvaged) -> Mended:
     ):
         saved.is_whole = False
     if mended.left_out:
-        kept = was.vault.path / was.snapshot.id / "salvaged" / was.entry.path
-        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        shutil.move(unmended, kept)
-        saved.notes.append(f"Every row that was saved, with those left out, is in {shown(kept)}")
+        _keep(was, unmended, saved)
     return mended
+
+
+def _mend_openclaws(was: Copy, draft: Path, saved: Salvaged) -> None:
+    shutil.copy(draft, unmended := draft.with_name("unmended"))
+    mended = openclaw.mend(draft)
+    if mended.stand_ins:
+        saved.is_whole = False
+        saved.notes.append(
+            f"{mended.stand_ins:,} session(s) had lost their own record, and now have a bare one: "
+            "their transcripts are kept, and their settings may not be"
+        )
+    if mended.left_out:
+        saved.is_whole = False
+        counts = ", ".join(f"{count:,} of {table}" for table, count in mended.left_out.items())
+        saved.notes.append(f"Saved rows were left out, as they belong to lost ones: {counts}")
+        _keep(was, unmended, saved)
+
+
+def _keep(was: Copy, unmended: Path, saved: Salvaged) -> None:
+    kept = was.vault.path / was.snapshot.id / "salvaged" / was.entry.path
+    kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shutil.move(unmended, kept)
+    saved.notes.append(f"Every row that was saved, with those left out, is in {shown(kept)}")

@@ -7,7 +7,7 @@ from midwatch.core.errors import NotFound
 from midwatch.homes.gateway import DATABASE
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
-from midwatch.upkeep.doctor import files, gateway, settings
+from midwatch.upkeep.doctor import files, gateway, openclaw, settings
 from midwatch.upkeep.doctor.backups import Backups, command
 from midwatch.upkeep.doctor.findings import Examination, Finding
 from midwatch.upkeep.doctor.search import Search
@@ -26,7 +26,7 @@ def examine(vault: Vault, progress: Progress = quietly) -> Examination:
     found, databases = [*backups.unfinished(), *search.unreadable], sorted(search.databases)
     for file in databases:
         progress("Checking databases", 1)
-        if finding := gateway.examine(file) if gateway.is_store(file) else files.examine(file):
+        if finding := _examine(file):
             found.append(finding)
     parsers = settings.find(folder, homes)
     found += filter(None, (settings.examine(file, parser) for file, parser in parsers.items()))
@@ -38,6 +38,12 @@ def examine(vault: Vault, progress: Progress = quietly) -> Examination:
         databases=len(databases),
         settings=len(parsers),
     )
+
+
+def _examine(file: Path) -> Finding | None:
+    if gateway.is_store(file):
+        return gateway.examine(file)
+    return openclaw.examine(file) if openclaw.is_store(file) else files.examine(file)
 
 
 def _stores(homes: list[Home], backups: Backups) -> set[Path]:

@@ -25,7 +25,8 @@ _PASSING_IN_HOMES = {
 _BOOKKEEPING_IN_HOMES = {
     "openclaw": r"state/openclaw-quarantine\.sqlite:agent_integrity_verifications"
     r"|state/openclaw\.sqlite:(config_health_entries|agent_databases\.size_bytes"
-    r"|diagnostic_events\.\w+|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
+    r"|schema_meta\.app_version|diagnostic_events\.\w+"
+    r"|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
     r"|agents/[^/]+/agent/openclaw-agent\.sqlite:(memory_index_chunks\.embedding"
     r"|session_conversations\.route_context_json\.writeId)",
 }
@@ -46,7 +47,7 @@ _COPY_WORD = (
 _COPY = re.compile(rf"{_COPY_WORD}($|[/._\d-])", re.IGNORECASE)
 _SURE_COPY = re.compile(rf"{_COPY_WORD}($|[/.]|[_-]?\d)", re.IGNORECASE)
 _CONFIG = re.compile(
-    r"(config|settings|prefs|preferences|options|openclaw)[^/]*$"
+    r"(config|settings|prefs|preferences|options|openclaw[^/]*\.json)[^/]*$"
     r"|\.(ya?ml|toml|json5|jsonc|ini|cfg)$|\.env(\.\w+)?$",
     re.IGNORECASE,
 )
