@@ -6,6 +6,7 @@ import pytest
 from midwatch.core.errors import ConfigError, Conflict
 from midwatch.core.rules import Notices
 from midwatch.core.work import Delivered, Part
+from midwatch.server.background import chores
 from midwatch.store import halts, migrations
 from midwatch.upkeep.snapshots.restore import restore
 from midwatch.upkeep.snapshots.take import back_up
@@ -64,6 +65,29 @@ async def test_the_gateway_backs_itself_up_and_says_when_it_cannot(rig, clock):
     (rig.folder / "agent").mkdir()
     assert await chores_done(rig, clock, 3_600, "backup") == ["silent"]
     assert (await watched()).findings == [] and len(vault.snapshots()) == 1
+
+
+@pytest.mark.slow
+async def test_its_backup_waits_for_a_command_that_has_the_backups(rig, clock, monkeypatch):
+    await start(rig)
+    vault, run, ended = Vault(rig.folder / "gateway-state"), chores._command, asyncio.Event()
+
+    async def telling(words):
+        why = await run(words)
+        ended.set()
+        return why
+
+    monkeypatch.setattr(chores, "_command", telling)
+    with vault.locked():
+        clock.skip(60)
+        await clock.run(0)
+        await ended.wait()
+        await clock.run(10)
+    assert (await rig.parts.health.status()).attention == [] and not vault.snapshots()
+    ended.clear()
+    await clock.run(60)
+    await ended.wait()
+    assert (await rig.parts.health.status()).attention == [] and len(vault.snapshots()) == 1
 
 
 async def test_it_is_backed_up_before_a_migration_or_not_migrated(rig, clock):

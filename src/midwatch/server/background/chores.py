@@ -22,10 +22,11 @@ from midwatch.core.timing import Timing
 from midwatch.core.work import JOBS, LOCAL, Address, Background, Envelope, Finished, Job
 from midwatch.server.config import Config
 from midwatch.store.store import Store
-from midwatch.upkeep.disk import shown
+from midwatch.upkeep.disk import BUSY, shown
 
 _HOUR_S = 3_600
 _WITHIN_S = 6 * _HOUR_S
+_BUSY_S, _BUSY_AGAIN_S = 3 * _HOUR_S, 60  # an upgrade may have the folder for over two hours
 _FIRST_DELETION_S = 600  # leaves time for a clock that was wrong at boot to be put right
 
 
@@ -73,7 +74,12 @@ class Chores:
             return Finished(silence="the config no longer asks for it")
         if not chore.words:
             return Finished(silence=await self._apply_retention())
-        if why := await _command(chore.words):
+        until = self._clock.monotonic() + _BUSY_S
+        while (why := await _command(chore.words)) and why.startswith(BUSY):
+            if self._clock.monotonic() > until:
+                break
+            await self._clock.sleep(_BUSY_AGAIN_S)
+        if why:
             raise Hopeless(why)  # its schedule tries again
         return Finished(silence="it was done")
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from midwatch.core.errors import ConfigError, Conflict, InvalidInput, NotFound
 from midwatch.core.files import write_private
 from midwatch.upkeep import disk
-from midwatch.upkeep.disk import shown
+from midwatch.upkeep.disk import BUSY, shown
 from midwatch.upkeep.scratch.names import BACKUPS
 from midwatch.upkeep.snapshots import manifest
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Snapshot
@@ -48,7 +48,7 @@ class Vault:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock.acquire(timeout=2)
         except Timeout:
-            raise Conflict(f"another command is at work in {shown(self.path)}") from None
+            raise Conflict(f"{BUSY} in {shown(self.path)}") from None
         except OSError as error:
             raise ConfigError(
                 f"backups cannot be kept in {shown(self.path)}: {error.strerror}. "

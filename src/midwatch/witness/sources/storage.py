@@ -113,7 +113,8 @@ def corrupt(path: Path, evidence: str, since_ms: int | None = None) -> Finding:
         subject=str(path),
         detail="the store is damaged, so history may be gone and new messages may not be saved",
         evidence=evidence,
-        action="Stop the agent, copy the file together with its -wal file, and restore a backup.",
+        action="Stop the agent, and run `midwatch doctor` on its folder. It says what a repair or "
+        "a backup would save, and changes nothing unasked.",
         since_ms=since_ms,
         basis="evidence",
         cause=True,

@@ -130,7 +130,8 @@ def _sequences(survey: Survey) -> dict[Value, float]:
 
 
 def _caveats(survey: Survey, lender: Path | None) -> list[str]:
-    lent = ", ".join(each.name for each in survey.definitions if each.lent and each.sql)
+    names = [each.name for each in survey.definitions if each.lent and each.sql]
+    lent = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     settings = "were taken from the backup" if lender else "are now 0, and the journal mode a guess"
     stale = ", ".join(name for name, tree in survey.trees.items() if tree.is_stale)
     said = {
