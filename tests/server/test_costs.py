@@ -6,7 +6,7 @@ import json
 import pytest
 
 from midwatch.homes import gateway as gateways
-from midwatch.homes.openclaw.usage import zstd
+from midwatch.homes.zstd import zstd
 from tests.support import openclaw
 from tests.support.attaching import main
 from tests.witness.sources import hermes_home
