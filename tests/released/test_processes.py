@@ -8,6 +8,7 @@ import apsw
 import psycopg
 import pytest
 
+from midwatch.gate import records
 from tests.gate.support import KEY
 from tests.support.attaching import main
 from tests.support.rig import Rig, replies
@@ -53,8 +54,9 @@ async def test_a_gateway_has_its_history_costs_approval_and_halt(start, kept, na
     cost = await command("cost")
     assert (cost["calls"], cost["usd"]) == (2, pytest.approx(0.02))  # one was only reserved
 
-    (approval,) = await command("approvals", "list")
-    await rig.call("POST", f"/v1/approvals/{approval['id']}", KEY, json={"approve": True})
+    read = rig.store.read  # by the real clock, which a command goes by, it has long expired
+    (asked,) = await read.view(records.pending, read.now_ms(), 9)
+    await rig.call("POST", f"/v1/approvals/{asked.approval.id}", KEY, json={"approve": True})
     await command("resume", "paused")
     ended = [await rig.outcome(each["id"]) for each in before[1:]]
     assert list(map(replies, ended)) == [["refunded 300"], ["0 before: later"]]
