@@ -72,6 +72,7 @@ import sys, midwatch
     assert await rig.store.read.file(sent.attachment.id) == file
 
 
+@pytest.mark.slow
 async def test_a_message_that_kills_its_worker_is_parked_and_its_neighbours_run_once(rig, caller):
     await start(
         rig,
@@ -97,6 +98,7 @@ def reply(turn):
         assert (other.state, other.attempts) == ("answered", 1)
 
 
+@pytest.mark.slow
 async def test_code_that_blocks_for_good_stops_nobody_else_and_is_ended_at_its_timeout(rig, caller):
     await start(
         rig,

@@ -35,6 +35,7 @@ async def take(root):
     return updates[0]["message"]
 
 
+@pytest.mark.slow
 async def test_the_proof_takes_nothing_from_the_agent_and_undo_strands_nothing(here, gateway):
     await here.init("hermes", "--apply")
     await gateway.start()
@@ -78,6 +79,7 @@ async def test_the_proof_takes_nothing_from_the_agent_and_undo_strands_nothing(h
     assert [each["id"] for each in done.json["unsettled"]] == [waiting["id"]]
 
 
+@pytest.mark.slow
 async def test_in_a_terminal_a_yes_applies_and_a_message_comes_back_answered(here, gateway):
     await gateway.start()
     ours, theirs = pty.openpty()

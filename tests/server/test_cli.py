@@ -19,6 +19,7 @@ def reply(turn):
 ONCE = "[turns]\nattempts = 1"
 
 
+@pytest.mark.slow
 async def test_an_operator_finds_a_dead_letter_reads_its_story_and_retries_it(gateway):
     await gateway.configure(ONCE, FUSSY).start()
     chat = await gateway.cli("chat", stdin="héllo\r\n\nbad [red]\x1b[2J\nagain\n".encode())
@@ -87,6 +88,7 @@ async def test_a_mistake_exits_2_with_the_fix_and_leaves_nothing_behind(tmp_path
     assert words in result.err and "Traceback" not in result.err
 
 
+@pytest.mark.slow
 async def test_init_never_overwrites_and_a_port_in_use_is_named(gateway):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         text = f'listen = "127.0.0.1:{taken.getsockname()[1]}"\n[agent]\nkind = "echo"'
@@ -96,6 +98,7 @@ async def test_init_never_overwrites_and_a_port_in_use_is_named(gateway):
     assert result.code == 2 and "listen" in result.err and "in use" in result.err
 
 
+@pytest.mark.slow
 async def test_up_can_point_an_existing_config_at_a_real_agent(gateway, model):
     gateway.configure('[agent]\nkind = "echo"')
     await gateway.start("up", "--agent", f"{model.url}/v1", "--model", "m")

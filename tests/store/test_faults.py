@@ -77,6 +77,7 @@ async def test_each_operation_can_be_repeated_after_a_commit_that_only_seemed_to
     assert await site.faults() == []
 
 
+@pytest.mark.slow
 async def test_a_restart_of_postgres_is_a_refusal_and_then_work_goes_on(
     postgres_server, tmp_path, clock
 ):

@@ -102,6 +102,7 @@ def roles(tmp_path, monkeypatch):
     return roles
 
 
+@pytest.mark.slow
 async def test_up_on_one_machine_is_no_independent_check_running_or_not(gateway, tmp_path):
     await gateway.configure('[agent]\nkind = "echo"\n').start("up")
     try:

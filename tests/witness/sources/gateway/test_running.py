@@ -33,6 +33,7 @@ class Stranger(FakeServer):
         return web.Response(text="OK")
 
 
+@pytest.mark.slow
 async def test_a_frozen_and_then_killed_gateway_is_found_both_ways(gateway, tmp_path, monkeypatch):
     await gateway.configure('[agent]\nkind = "echo"').start()
     await gateway.outcome(await gateway.submit("hello"))
