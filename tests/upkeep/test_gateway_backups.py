@@ -90,6 +90,20 @@ async def test_its_backup_waits_for_a_command_that_has_the_backups(rig, clock, m
     assert (await rig.parts.health.status()).attention == [] and len(vault.snapshots()) == 1
 
 
+async def test_a_chore_that_waited_out_a_long_halt_runs_and_needs_nobody(rig, clock):
+    await start(rig, "backup.enabled = false")
+    halts.set_marker(state := rig.folder / "gateway-state", "", halts.Halt("", 0, "a weekend"))
+    clock.skip(3_600)
+    await clock.run(120)
+    assert (await rig.store.read.overview()).messages["queued"] == 1
+    clock.skip(3 * 86_400)
+    await clock.run(120)
+    halts.set_marker(state, "", None)
+    await clock.run(120)
+    status = await rig.parts.health.status()
+    assert (status.attention, status.overview.messages["queued"]) == ([], 0)
+
+
 async def test_it_is_backed_up_before_a_migration_or_not_migrated(rig, clock):
     site = Site(rig.folder / "gateway-state", None, clock)
     await site.open()

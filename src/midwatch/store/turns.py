@@ -28,6 +28,7 @@ from midwatch.store.tx import Tx
 
 _ROW_WIDTH = len(MessageRow.__struct_fields__)
 _TEND_ROWS = 200
+_AGELESS = ("memory", "chore")
 _OUTLOOK_LANES: tuple[Lane, ...] = ("chat", "follow-up", "scheduled", "maintenance")
 _PATIENCE_WHILE_RUNNING = 5  # a turn that is under way gets this many times `tell_after`
 
@@ -87,7 +88,7 @@ def _start(tx: Tx, columns: Row) -> Job | None:
     sender, lane, album, text, file_count, history_end, session, owns = columns[_ROW_WIDTH:]
     if row.origin in BACKGROUND and schedules.lapse(tx, row):
         return None
-    if row.fresh_at < tx.after(-tx.rules.turns.max_age_s) and row.origin != "memory":
+    if row.fresh_at < tx.after(-tx.rules.turns.max_age_s) and row.origin not in _AGELESS:
         _hold_old(tx, row.conversation)
         return None
     if row.origin == "schedule":  # or each run would pay for all the runs before it
