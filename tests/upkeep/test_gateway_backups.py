@@ -91,13 +91,12 @@ async def test_its_backup_waits_for_a_command_that_has_the_backups(rig, clock, m
 
 
 async def test_a_chore_that_waited_out_a_long_halt_runs_and_needs_nobody(rig, clock):
-    await start(rig, "backup.enabled = false")
-    halts.set_marker(state := rig.folder / "gateway-state", "", halts.Halt("", 0, "a weekend"))
+    await start(rig, 'backup.enabled = false\nturns.max_age = "5m"')
+    halts.set_marker(state := rig.folder / "gateway-state", "", halts.Halt("", 0, "runaway"))
     clock.skip(3_600)
     await clock.run(120)
     assert (await rig.store.read.overview()).messages["queued"] == 1
-    clock.skip(3 * 86_400)
-    await clock.run(120)
+    await clock.run(300)
     halts.set_marker(state, "", None)
     await clock.run(120)
     status = await rig.parts.health.status()
