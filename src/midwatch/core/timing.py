@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from msgspec import Struct
@@ -82,10 +83,14 @@ def zone(value: object) -> ZoneInfo:
         return ZoneInfo(config.text(value))
     except (ZoneInfoNotFoundError, OSError, ValueError):
         typed = str(value).strip().lower().replace(" ", "_")
-    for name in available_timezones():
-        if name.lower() == typed:
-            return ZoneInfo(name)
-    raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"')
+    if typed not in _zones():
+        raise ValueError('is not a time zone such as "Europe/Paris" or "UTC"')
+    return ZoneInfo(_zones()[typed])
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
 
 
 def iso(text: str) -> datetime:

@@ -5,9 +5,10 @@ The standard library's readers pass over what they do not know, such as "PM" or 
 
 import re
 import time
+from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone, tzinfo
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+
+from midwatch.core import timing
 
 _MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 _MAIL_ZONES_H = dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0) | {
@@ -23,9 +24,11 @@ _MAIL_ZONES_H = dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0) | {
     "PDT": -7,
 }
 
-_ISO = re.compile(
-    r"\d{4}(-\d\d-\d\d|\d{4}|-?W\d\d(-?\d)?)"
-    r"([^\d+]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|UTC|GMT|[+-]\d\d(:?\d\d){0,2}))?)?"
+_TOWARDS_ISO = (
+    (r"^(\d{4})/(\d\d)/", r"\1-\2-"),
+    (r"^(\d{4}-?(\d\d-?\d\d|W\d\d-?\d))-", r"\1T"),  # no program prints a bare date's offset
+    (r" ?(UTC|GMT)?(?=[+-]\d\d[:\d]*$)", ""),
+    ("GMT$", "Z"),
 )
 # A weekday, in any language if a comma follows; and the names that JavaScript, Java and Go add
 # after an offset.
@@ -33,10 +36,11 @@ _ASIDES = re.compile(
     r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ?|^[^\W\d]+\.?, "
     r"|(?<=[\dZTC])( ?\(.*\)|\[[\w/+-]+\])$|(?<=[+-]\d{4}) [A-Z+-][\w+-]*( M=\S+)?$"
 )
-_ZONE_NAME = r"Z|UTC?|[A-Z]{2,4}[TK]|MES?Z|WIB|WITA|[A-Z]+/[A-Z_/-]+"
+_WINDOWS_ZONE = r"[A-Z][A-Z. ]+ (?:STANDARD|DAYLIGHT|SUMMER|UNIVERSAL) TIME"
+_ZONE_NAME = rf"Z|UTC?|[A-Z]{{2,4}}[TK]|MES?Z|WIB|WITA|[A-Z]+/[A-Z_/-]+|LOCAL|{_WINDOWS_ZONE}"
 _ZONE = (
-    rf"(?: ?(?P<zone>{_ZONE_NAME}))?"
-    rf"(?: ?(?P<offset>[+-]\d\d?(?::?[0-5]\d)?)(?: (?:{_ZONE_NAME}))?)?"
+    rf",?(?: ?(?P<zone>{_ZONE_NAME}))?"
+    rf"(?: ?(?P<offset>[+-]\d\d?(?::?[0-5]\d)?)(?::00)?(?: (?:{_ZONE_NAME}))?)?"
 )
 _CLOCK = (
     r"(?:(?:,? |,? AT |[^\d+])(?P<hour>\d\d?)(?P<mark>[:.])(?P<minute>\d\d?)"
@@ -62,8 +66,11 @@ _FORMS = [
 def read(text: str) -> datetime:
     """Raises ValueError."""
     text = _ASIDES.sub("", " ".join(text.upper().split()))
-    if _ISO.fullmatch(text := re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text)):
-        return datetime.fromisoformat(re.sub(" ?(Z|UTC|GMT)$", "Z", re.sub(" (?=[+-])", "", text)))
+    near = text
+    for pattern, replacement in _TOWARDS_ISO:
+        near = re.sub(pattern, replacement, near)
+    with suppress(ValueError):
+        return timing.iso(near)
     for form in _FORMS:
         if found := form.fullmatch(text):
             parts = found.groupdict("")
@@ -97,14 +104,7 @@ def _zone(parts: dict[str, str]) -> tzinfo | None:
         hours, minutes = divmod(int(offset[1:]) * (100 if len(offset) < 4 else 1), 100)
         return timezone(timedelta(hours=hours, minutes=minutes) * (-1 if offset[0] == "-" else 1))
     if "/" in parts["zone"]:
-        if not (place := _places().get(parts["zone"])):
-            raise ValueError("there is no such zone")
-        return ZoneInfo(place)
+        return timing.zone(parts["zone"])
     known = {name: ahead * 3_600 for name, ahead in _MAIL_ZONES_H.items()}
     known |= {time.tzname[1]: -time.altzone, time.tzname[0]: -time.timezone}
     return timezone(timedelta(seconds=known[parts["zone"]])) if parts["zone"] in known else None
-
-
-@cache
-def _places() -> dict[str, str]:
-    return {name.upper(): name for name in available_timezones()}
