@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, NoReturn
 
 from midwatch.cli.commands import COMMANDS, EXIT_CODES, PROMISE, overview
-from midwatch.core.errors import InvalidInput, MidwatchError
+from midwatch.core.errors import Busy, InvalidInput, MidwatchError
 from midwatch.core.secrets import redact
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ def run(words: Sequence[str]) -> int:
     try:
         with even_unheard():
             code = _call(words)
+    except Busy as error:
+        code = _fail(words, str(error), error.exit_code, busy=True)
     except MidwatchError as error:
         code = _fail(words, str(error), error.exit_code)
     except OSError as error:
@@ -103,14 +105,14 @@ def _call(words: Sequence[str]) -> int:
         raise InvalidInput(explain(error, app, words)) from None
 
 
-def _fail(words: Sequence[str], message: str, code: int) -> int:
+def _fail(words: Sequence[str], message: str, code: int, **more: object) -> int:
     from midwatch.cli.output import discard_output, print_json, tell
 
     message = redact(message).encode(errors="backslashreplace").decode()
     tell(f"midwatch: {message}")
     try:
         if "--json" in takewhile("--".__ne__, words):
-            print_json({"error": message})
+            print_json({"error": message, **more})
         sys.stdout.flush()
     except OSError:  # a full disk, which may be the very failure that was just told
         discard_output()

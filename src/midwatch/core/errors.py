@@ -41,6 +41,10 @@ class Conflict(MidwatchError):
     http_status = 409
 
 
+class Busy(Conflict):
+    """Another command holds what this one needs. Nothing was done, and later it may succeed."""
+
+
 class Unavailable(MidwatchError):
     """Not taken now. The caller keeps its copy and tries again later, with the same key."""
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from midwatch.channels.telegram import addresses
+from midwatch.channels.base import address
 from midwatch.channels.telegram.api import ApiError
 from midwatch.channels.telegram.channel import Telegram, TelegramSettings
 from midwatch.core import http
@@ -58,9 +58,7 @@ class RelayedBot:
         if call.shows_work and call.chat_id:
             self.inbox.saw_work()
             with suppress(StoreRefused, CommitUnknown):  # the store itself reports these
-                await self._store.relay.note_activity(
-                    addresses.address(self.name, call.chat_id).chat
-                )
+                await self._store.relay.note_activity(address(self.name, call.chat_id).chat)
         return await self._own.get(call.name, self.sending.handle)(call)
 
     async def _get_updates(self, call: Call) -> web.Response:

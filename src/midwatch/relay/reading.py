@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from midwatch.channels.telegram import addresses
+from midwatch.channels.base import address
 from midwatch.channels.telegram.updates import Bot, fingerprint, read_update
 from midwatch.core.work import Inbound, Update
 from midwatch.relay.call import number
@@ -20,7 +20,7 @@ def read(update: dict[str, Any], bot: Bot, listed: Collection[str]) -> Inbound:
         key = f"{bot.id}:update:{fingerprint(json.dumps(update, sort_keys=True))}"
         found = replace(found, key=key)
     if found.address.conversation.endswith(":updates") and (chat := _chat(update)):
-        found = replace(found, address=addresses.address(bot.channel, chat))
+        found = replace(found, address=address(bot.channel, chat))
     expects: Literal["answer", "perhaps", "nothing"] = "nothing"
     if is_new and found.origin == "person" and found.verdict is None:
         expects = "answer" if found.address.chat.partition(":")[2] in listed else "perhaps"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from midwatch.channels.telegram import addresses
+from midwatch.channels.base import address
 from midwatch.channels.telegram.api import ApiError, Response
 from midwatch.channels.telegram.channel import Telegram
 from midwatch.core import limits
@@ -83,7 +83,7 @@ class Sending:
     def _post(self, call: Call, ticket: str) -> Post:
         assert call.chat_id
         topic = max(number(call.params.get("message_thread_id")) or 0, 0)
-        place = addresses.address(self._name, call.chat_id, topic)
+        place = address(self._name, call.chat_id, topic)
         text = limits.storable(wording.plain_text(call))[: limits.TEXT_CHARS]
         files = tuple(file for _, file in call.uploads)
         content = [call.name, call.params, *(digest(file.data) for file in files)]

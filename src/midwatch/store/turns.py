@@ -28,7 +28,7 @@ from midwatch.store.tx import Tx
 
 _ROW_WIDTH = len(MessageRow.__struct_fields__)
 _TEND_ROWS = 200
-_AGELESS = ("memory", "chore")
+_AGELESS = ("memory", "chore")  # as good late as on time
 _OUTLOOK_LANES: tuple[Lane, ...] = ("chat", "follow-up", "scheduled", "maintenance")
 _PATIENCE_WHILE_RUNNING = 5  # a turn that is under way gets this many times `tell_after`
 
@@ -231,7 +231,8 @@ def tend(tx: Tx) -> None:
     """Hold what has grown too old, and tell senders whose wait has grown long."""
     rules = tx.rules.turns
     oldest = tx.after(-rules.max_age_s)
-    for (conversation,) in tx.run("conversations_too_old", oldest=oldest, limit=_TEND_ROWS):
+    stale = tx.run("conversations_too_old", oldest=oldest, ageless=list(_AGELESS), limit=_TEND_ROWS)
+    for (conversation,) in stale:
         _hold_old(tx, conversation)
     for row in rows.messages(
         tx,

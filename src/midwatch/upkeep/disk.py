@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-BUSY = "another command is at work"  # the gateway tells this refusal from a failure by its words
-
 # Told what is being done, and that so many more files of it are.
 Progress = Callable[[str, int], None]
 

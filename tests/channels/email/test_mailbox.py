@@ -6,7 +6,7 @@ from email.utils import format_datetime
 import pytest
 
 from midwatch.channels.email import reading, receiver
-from midwatch.channels.email.readback import EmailReadBackSettings
+from midwatch.channels.email.read_back import EmailReadBackSettings
 from midwatch.conformance.bench import NAME
 from midwatch.core.clock import instant
 from midwatch.core.config import Table

@@ -1,6 +1,6 @@
 import pytest
 
-from midwatch.channels.feishu.readback import FeishuReadBackSettings
+from midwatch.channels.feishu.read_back import FeishuReadBackSettings
 from midwatch.core.errors import Unavailable
 from tests.channels.feishu.rest import APP, BOT, GROUP, SECRET, error, ok
 

@@ -7,7 +7,7 @@ from midwatch.channels.base import NUMERIC_IDS, ChannelSettings, ReadBackSetting
 from midwatch.channels.discord import files, ids, markdown
 from midwatch.channels.discord.api import Api
 from midwatch.channels.discord.doubts import Doubts
-from midwatch.channels.discord.readback import DiscordReadBack
+from midwatch.channels.discord.read_back import DiscordReadBack
 from midwatch.channels.discord.receiver import Receiver
 from midwatch.channels.discord.sender import Sender
 from midwatch.channels.splitting import as_markdown, split_markdown

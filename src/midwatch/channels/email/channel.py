@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from midwatch.channels import base
 from midwatch.channels.base import ChannelSettings, ReadBackSettings
 from midwatch.channels.email import addresses, composing, servers, smtp, threads
-from midwatch.channels.email.readback import EmailReadBackSettings
+from midwatch.channels.email.read_back import EmailReadBackSettings
 from midwatch.channels.email.reading import MAIL_BYTES, Reader
 from midwatch.channels.email.receiver import Receiver
 from midwatch.core import config

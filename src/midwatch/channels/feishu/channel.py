@@ -16,7 +16,7 @@ from midwatch.channels.feishu.api import MESSAGES, Api
 from midwatch.channels.feishu.connection import Connection
 from midwatch.channels.feishu.hooks import Hooks
 from midwatch.channels.feishu.messages import ODD
-from midwatch.channels.feishu.readback import FeishuReadBackSettings
+from midwatch.channels.feishu.read_back import FeishuReadBackSettings
 from midwatch.channels.feishu.receiver import Receiver
 from midwatch.channels.feishu.sender import Sender
 from midwatch.channels.feishu.settings import FEISHU, ApiUrl, AppId

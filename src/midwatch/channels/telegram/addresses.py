@@ -2,7 +2,6 @@
 
 import re
 
-from midwatch.channels.base import address as address  # the relay names chats by it too
 from midwatch.core.errors import InvalidInput
 
 _NAME = re.compile(r"([^:]+):(-?[1-9][0-9]{0,18})(?::([1-9][0-9]{0,18}))?")

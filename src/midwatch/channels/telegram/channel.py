@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from midwatch.channels.base import NUMERIC_IDS, ChannelSettings, check_senders
+from midwatch.channels.base import NUMERIC_IDS, ChannelSettings, address, check_senders
 from midwatch.channels.telegram import addresses, parts
 from midwatch.channels.telegram.api import BotApi
 from midwatch.channels.telegram.receiver import Read, Receiver
@@ -93,7 +93,7 @@ class Telegram(Channel):
         return self.receiver.problems()
 
     def address(self, conversation: str) -> Address:
-        return addresses.address(self._name, *addresses.parse(conversation))
+        return address(self._name, *addresses.parse(conversation))
 
     def split(self, reply: Reply) -> tuple[Part, ...]:
         return parts.split(reply)

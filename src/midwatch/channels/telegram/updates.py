@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from midwatch.channels.telegram import addresses
+from midwatch.channels.base import address
 from midwatch.core import limits
 from midwatch.core.limits import storable
 from midwatch.core.work import Address, Envelope, Inbound, RemoteFile, Verdict
@@ -71,7 +71,7 @@ def _read_message(message: dict[str, Any], bot: Bot, *, edited: bool) -> Inbound
     name = " ".join(filter(None, (sender.get(key) for key in ("first_name", "last_name", "title"))))
     album = None if edited else message.get("media_group_id")
     return Inbound(
-        address=addresses.address(bot.channel, chat_id, _topic(message)),
+        address=address(bot.channel, chat_id, _topic(message)),
         text=_without_our_name(text, bot),
         # Not update_id: it restarts at random after a quiet week. An edit is a new message, but
         # only if it changed what was said: Telegram also reports a link's preview as one.

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from midwatch.core.clock import Clock, spoken
-from midwatch.core.errors import Hopeless, describe
+from midwatch.core.errors import Busy, Hopeless, describe
 from midwatch.core.priority import stand_back
 from midwatch.core.schedules import Plan
 from midwatch.core.secrets import excerpt
@@ -22,7 +22,7 @@ from midwatch.core.timing import Timing
 from midwatch.core.work import JOBS, LOCAL, Address, Background, Envelope, Finished, Job
 from midwatch.server.config import Config
 from midwatch.store.store import Store
-from midwatch.upkeep.disk import BUSY, shown
+from midwatch.upkeep.disk import shown
 
 _HOUR_S = 3_600
 _WITHIN_S = 6 * _HOUR_S
@@ -75,12 +75,12 @@ class Chores:
         if not chore.words:
             return Finished(silence=await self._apply_retention())
         until = self._clock.monotonic() + _BUSY_S
-        while (why := await _command(chore.words)) and why.startswith(BUSY):
+        while isinstance(failure := await _command(chore.words), Busy):
             if self._clock.monotonic() > until:
                 break
             await self._clock.sleep(_BUSY_AGAIN_S)
-        if why:
-            raise Hopeless(why)  # its schedule tries again
+        if failure:
+            raise Hopeless(str(failure))  # its schedule tries again
         return Finished(silence="it was done")
 
     async def _apply_retention(self) -> str:
@@ -101,7 +101,7 @@ def _plan(chore: _Chore) -> Plan:
     )
 
 
-async def _command(words: Sequence[str]) -> str | None:
+async def _command(words: Sequence[str]) -> Busy | str | None:
     """Why it failed, if it did. It may be killed at any moment, and leaves no harm."""
     pipe, none = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     command = (sys.executable, "-P", "-m", "midwatch", *words, "--json")
@@ -122,5 +122,6 @@ async def _command(words: Sequence[str]) -> str | None:
         return None
     with suppress(ValueError, TypeError, AttributeError, KeyError):
         said = json.loads(out)
-        return excerpt(said.get("error") or "damaged: " + "; ".join(said["damaged"]), 500)
+        why = excerpt(said.get("error") or "damaged: " + "; ".join(said["damaged"]), 500)
+        return Busy(why) if said.get("busy") else why
     return excerpt((errors or out)[-500:], 500) or f"it ended with status {process.returncode}"

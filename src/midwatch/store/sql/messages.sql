@@ -64,11 +64,10 @@ WHERE m.conversation = :conversation AND m.head_at IS NOT NULL AND m.state = 'ru
 SELECT {message_row} FROM messages m
 WHERE m.seq IN ({waiting}) AND m.fresh_at < :oldest ORDER BY m.seq;
 
--- A chunk of memory, or a chore, is as good late as on time.
 -- name: conversations_too_old
 SELECT conversation FROM messages
 WHERE head_at IS NOT NULL AND state = 'queued' AND fresh_at < :oldest
-    AND origin NOT IN ('memory', 'chore')
+    AND NOT (origin IN (:ageless))
 LIMIT :limit;
 
 -- name: rows_to_tell

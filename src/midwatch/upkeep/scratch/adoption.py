@@ -8,7 +8,8 @@ from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, NotFound
 from midwatch.homes import gateway, hermes, openclaw
-from midwatch.upkeep.scratch.names import ADOPTED, BACKUPS, QUARANTINE, spelled
+from midwatch.homes.backups import VAULT_SUFFIX
+from midwatch.upkeep.scratch.names import ADOPTED, QUARANTINE, spelled
 from midwatch.upkeep.scratch.quarantine import Quarantine
 from midwatch.upkeep.scratch.system import born, mount_points
 from midwatch.upkeep.scratch.tree import look, opened, read_small, reading
@@ -119,7 +120,7 @@ def _precious(folder: Path) -> str | None:
             return "a git repository's own store, or part of one"
         if above.name.endswith(QUARANTINE):
             return "part of a quarantine"
-        if above.name.endswith(BACKUPS):
+        if above.name.endswith(VAULT_SUFFIX):
             return "part of a folder's backups"
     return None
 

@@ -3,12 +3,9 @@
 import os
 import re
 
-from midwatch.homes import backups
-
 KEEP = ".midwatch-keep"
 ADOPTED = ".midwatch-scratch"
 QUARANTINE = ".midwatch-quarantine"
-BACKUPS = backups.VAULT_SUFFIX
 RESTORING = ".midwatch-restoring"
 
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep.disk import Progress
 from midwatch.upkeep.scratch.keep import why_kept, why_kept_beside
-from midwatch.upkeep.scratch.names import BACKUPS, KEEP, QUARANTINE
+from midwatch.upkeep.scratch.names import KEEP, QUARANTINE
 from midwatch.upkeep.scratch.outcomes import cause
 from midwatch.upkeep.scratch.tree import Cursor, exists, walk
 
-_TELLING = (KEEP, QUARANTINE, BACKUPS, ".git", "HEAD")
+_TELLING = (KEEP, QUARANTINE, VAULT_SUFFIX, ".git", "HEAD")
 
 
 class Measure(NamedTuple):
@@ -127,7 +128,7 @@ class Surveyor:
             found.obstacle = why_kept(name, at.fd, at.path(name), self._now_s)
         elif name.endswith(QUARANTINE):
             found.obstacle = f"{at.path(name)} is another folder's quarantine"
-        elif name.endswith(BACKUPS):
+        elif name.endswith(VAULT_SUFFIX):
             found.obstacle = f"{at.path(name)} holds a folder's backups"
         elif name == ".git":
             found.repositories += ((at.path(), True),)

@@ -12,9 +12,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
+from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep import disk
 from midwatch.upkeep.disk import shown
-from midwatch.upkeep.scratch.names import BACKUPS, RESTORING
+from midwatch.upkeep.scratch.names import RESTORING
 from midwatch.upkeep.snapshots.manifest import Entry
 
 STAGING = RESTORING
@@ -34,7 +35,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 
     tidy = [each.removeprefix("." * each.startswith("./")).rstrip("/") for each in patterns]
     paths = compiled(each.lstrip("/") for each in tidy if "/" in each)
-    names = compiled([f"*{BACKUPS}", STAGING, *(each for each in tidy if "/" not in each)])
+    names = compiled([f"*{VAULT_SUFFIX}", STAGING, *(each for each in tidy if "/" not in each)])
     return lambda path: bool(paths.match(at := shown(path)) or names.match(at.rpartition("/")[2]))
 
 

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from midwatch.core.errors import ConfigError, Conflict, InvalidInput, NotFound
+from midwatch.core.errors import Busy, ConfigError, Conflict, InvalidInput, NotFound
 from midwatch.core.files import write_private
+from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep import disk
-from midwatch.upkeep.disk import BUSY, shown
-from midwatch.upkeep.scratch.names import BACKUPS
+from midwatch.upkeep.disk import shown
 from midwatch.upkeep.snapshots import manifest
 from midwatch.upkeep.snapshots.manifest import BadSnapshot, Entry, Snapshot
 
@@ -38,7 +38,9 @@ class Vault:
             raise InvalidInput("a whole disk cannot be backed up. Name a folder")
         self.folder = folder
         place = to.expanduser().resolve() if to else folder.parent
-        self.path = place if place.name.endswith(BACKUPS) else place / (folder.name + BACKUPS)
+        self.path = (
+            place if place.name.endswith(VAULT_SUFFIX) else place / (folder.name + VAULT_SUFFIX)
+        )
         self._lock = FileLock(self.path / "lock", fallback_to_soft=False, preserve_lock_file=True)
 
     @contextmanager
@@ -48,7 +50,7 @@ class Vault:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock.acquire(timeout=2)
         except Timeout:
-            raise Conflict(f"{BUSY} in {shown(self.path)}") from None
+            raise Busy(f"another command is at work in {shown(self.path)}") from None
         except OSError as error:
             raise ConfigError(
                 f"backups cannot be kept in {shown(self.path)}: {error.strerror}. "
