@@ -150,7 +150,10 @@ async def test_what_a_relay_cannot_do_is_refused_with_the_reason(relay, agent):
     assert status == 400 and "poll" in body["description"]
     status, body = await relay.call("POST", "/v1/messages", json={"conversation": "c", "text": "x"})
     assert status == 400 and "relay" in body["error"]
-    for kind, data in (("application/json", "[1]"), ("multipart/form-data; boundary=x", "junk")):
+    form = "multipart/form-data; boundary="
+    field = f'Content-Disposition: form-data; name="_charset_"\r\n\r\n{"u" * 32}'
+    charsets = [(form + mark, f"--{mark}\r\n{field}\r\n--{mark}--") for mark in ("x", "x" * 32)]
+    for kind, data in (("application/json", "[1]"), (form + "x", "junk"), *charsets):
         path, headers = f"/bot{TOKEN}/sendMessage", {"Content-Type": kind}
         status, body = await relay.call("POST", path, None, headers=headers, data=data)
         assert (status, body["ok"]) == (400, False)

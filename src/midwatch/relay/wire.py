@@ -18,6 +18,14 @@ from midwatch.relay.call import Call
 _UPLOAD_BYTES = 50 * 1024 * 1024  # the most that Telegram takes in one file
 _MOST_PARTS = 100
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+# aiohttp meets a form's _charset_ field with a RuntimeError, or after a long boundary an assertion.
+_MALFORMED = (
+    ValueError,
+    RuntimeError,
+    AssertionError,
+    HttpProcessingError,
+    web.RequestPayloadError,
+)
 
 
 def ok(result: object) -> web.Response:
@@ -50,7 +58,7 @@ async def read_call(request: web.Request, method: str) -> Call:
         given = json.loads(body) if body.strip() else None
     except web.HTTPRequestEntityTooLarge:
         raise TooLarge(f"the request is over {limits.REQUEST_BYTES:,} bytes") from None
-    except (ValueError, RecursionError, HttpProcessingError, web.RequestPayloadError) as error:
+    except _MALFORMED as error:
         raise InvalidInput(f"the request's body cannot be read: {error}") from None
     if not isinstance(given, dict | None):
         raise InvalidInput("the request's body must be a JSON object")
