@@ -88,6 +88,18 @@ async def test_a_deleted_issue_leaves_the_cache_within_a_week(three_pages, proje
     assert (found.opened, found.change.absent) == (4, 1)
 
 
+@pytest.mark.parametrize("pages", [0, 1])
+async def test_a_weekly_refresh_that_is_cut_short_loses_nothing(three_pages, project, clock, pages):
+    first = await project()
+    three_pages.deleted.add(2)
+    clock.skip(7 * 86_400 + 1)
+    three_pages.script += [None] * pages + [lambda _: refusal(429, "Wait", retry_after=3_600)]
+    found = await project()
+    assert (*figures(found), found.taken_at) == (5, 3, True, first.taken_at)
+    found = await project()
+    assert (*figures(found), found.taken_at) == (4, 3, False, three_pages.now())
+
+
 async def test_a_closure_before_the_window_is_not_taken_for_a_deletion(three_pages, project, clock):
     await project(since="1d")
     three_pages.close(2)

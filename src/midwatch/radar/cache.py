@@ -21,6 +21,7 @@ T = TypeVar("T")
 _FORMAT = 1  # in each file's name, so that another version keeps a cache of its own
 _UNUSED_S = 400 * 86_400  # so that a yearly report still finds its snapshot
 _BUSY_MS = 30_000
+_DOUBTED = -1e18  # as a row's `at`: earlier than any event
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS issues (number INTEGER PRIMARY KEY, at REAL NOT NULL, row BLOB NOT NULL);
@@ -79,7 +80,7 @@ class Cache:
 
     def count(self) -> int:
         with self._transaction() as db:
-            return int(db.execute("SELECT count(*) FROM issues").get)
+            return int(db.execute("SELECT count(*) FROM issues WHERE at > ?", (_DOUBTED,)).get)
 
     def write(self, rows: Iterable[Issue] = (), notes: Mapping[str, object] = {}) -> None:
         """Together, so that a cursor is never ahead of its rows."""
@@ -90,9 +91,15 @@ class Cache:
             for name, value in notes.items():
                 db.execute("REPLACE INTO notes VALUES (?, ?)", (name, encode(value)))
 
-    def forget_rows(self, note: str) -> None:
+    def doubt_rows(self, notes: Mapping[str, object]) -> None:
+        """They are still given out. Writing one again ends the doubt."""
         with self._transaction() as db:
-            db.execute("DELETE FROM issues; DELETE FROM notes WHERE name = ?", (note,))
+            db.execute("UPDATE issues SET at = ?", (_DOUBTED,))
+            self.write(notes=notes)
+
+    def drop_doubted(self) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM issues WHERE at = ?", (_DOUBTED,))
 
     @contextmanager
     def _transaction(self) -> Iterator[apsw.Connection]:

@@ -44,6 +44,7 @@ class _State(Struct):
     taken_at: datetime | None = None
     whole_at: datetime | None = None  # when the first walks ended
     etags: dict[str, str] = {}  # of the last list of updates, if it had one page
+    is_refresh: bool = False  # the first walks go over older rows, which keep their date till then
 
 
 async def fetch(api: Api, repo: str, since: datetime, cache: Cache) -> Data:
@@ -96,8 +97,8 @@ class _Fetcher:
     async def run(self, since: datetime) -> None:
         now = instant(self._api.clock.now_ms())
         if self.state.whole_at and now - self.state.whole_at > KEPT_FOR:
-            self._cache.forget_rows(_NOTE)
-            self.state = _State()
+            self.state = _State(taken_at=self.state.taken_at, is_refresh=True)
+            self._cache.doubt_rows({_NOTE: self.state})
         state = self.state
         if state.covers is None or since < state.covers:
             self._plan("all", since)
@@ -110,6 +111,7 @@ class _Fetcher:
         quiet_since = max(state.newest, state.covers)
         self._plan("all", min(state.mark or DAWN, quiet_since), is_of_updates=True)
         await self._finish_walks()
+        self._cache.drop_doubted()
 
     def _plan(self, which: str, since: datetime, *, is_of_updates: bool = False) -> None:
         # An ETag speaks for the first page only, so that is where any update must show.
@@ -162,7 +164,7 @@ class _Fetcher:
         if is_up_to_date:
             state.mark = walk.began_at - _LAG
             state.etags = {walk.url: answer.etag} if answer.etag and walk.pages == 1 else {}
-        if is_up_to_date or state.whole_at is None:
+        if is_up_to_date or not (state.whole_at or state.is_refresh):
             state.taken_at = max(answer.at, state.newest)
         if not answer.next_url:
             state.walks.remove(walk)
