@@ -94,3 +94,9 @@ async def test_what_needs_a_token_and_what_metrics_say(witness, ping, clock):
     await ping()
     await clock.settle()
     assert f"{ok} 1.0" in (await witness.call("GET", "/metrics", READ))[1]
+
+
+async def test_a_body_that_cannot_be_unpacked_does_not_cost_the_ping(ping, witness, clock):
+    status, _ = await ping(method="POST", data=b"plain", headers={"Content-Encoding": "gzip"})
+    await clock.run(5)
+    assert (status, *(await witness.verdicts()).values()) == (200, "ok")

@@ -1,6 +1,7 @@
 """The witness's HTTP routes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -80,8 +81,9 @@ class _Api:
 async def _tail(request: web.Request) -> bytes:
     """A job may send its whole log. That must not cost it its ping, nor us our memory."""
     tail, size = b"", 0
-    async for chunk in request.content.iter_any():
-        tail, size = (tail + chunk)[-_PING_TAIL_BYTES:], size + len(chunk)
-        if size > limits.REQUEST_BYTES:
-            break
+    with suppress(web.RequestPayloadError):  # such as a body that is not packed as it claims
+        async for chunk in request.content.iter_any():
+            tail, size = (tail + chunk)[-_PING_TAIL_BYTES:], size + len(chunk)
+            if size > limits.REQUEST_BYTES:
+                break
     return tail
