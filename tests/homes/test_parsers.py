@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import json5
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from midwatch.core.errors import ConfigError
 from midwatch.homes import documents, values
+from midwatch.homes.documents.formats import FORMATS
 from midwatch.homes.hermes import cron, gateway, logs
 from midwatch.homes.hermes.files import Malformed
 from midwatch.homes.openclaw import events, jobs
@@ -136,3 +138,27 @@ def test_a_log_line_is_read_once_among_any_others_however_it_was_flushed(home, n
             file.write(data[at : at + step])
             found += [each.what for each in logs.prunes(home, cursor)]
     assert [what for what in found if what.startswith("/s/")] == ["/s/0", "/s/1", "/s/2"]
+
+
+JSON5 = """// a note, with a "quote
+{a: 'it\\'s "so"', $é1: [1, 2,], /* b: 1,
+*/ "c, }": 'http://x/*', true: {},}"""
+
+
+def test_ordinary_json5_needs_no_slow_library(monkeypatch):
+    meant = json5.loads(JSON5)
+    monkeypatch.delattr(json5, "parse")
+    assert FORMATS["json5"].load(JSON5) == meant
+
+
+@pytest.mark.parametrize("text", ["[,]", "{,}", "[1,,]", "{1a: 1}", "[1/**/2]", "{} /*", "['a]"])
+def test_respelling_makes_no_mistake_valid(text):
+    with pytest.raises(ValueError, match="line 1 is not valid JSON5"):
+        FORMATS["json5"].load(text)
+
+
+def test_rare_json5_is_read_only_in_a_small_file():
+    text = "/*\n*/ {a: 0x1F}"
+    assert FORMATS["json5"].load(text) == {"a": 31}
+    with pytest.raises(ValueError, match=r"line 2 .* up to 64,000 characters"):
+        FORMATS["json5"].load(text + " " * 64_000)

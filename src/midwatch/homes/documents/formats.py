@@ -18,11 +18,24 @@ if TYPE_CHECKING:
 FormatName = Literal["yaml", "json5", "env"]
 
 _MOST_YAML_VALUES = 1_000_000
+_RARE_JSON5_CHARS = 64_000  # the library reads some 20,000 a second
 _JSON5_TOKEN = re.compile(
     r"""//[^\r\n\u2028\u2029]*|/\*.*?\*/|"""
     r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}\[\]:,]|[^\s\ufeff{}\[\]:,/]+)""",
     re.DOTALL,
 )
+# Each also takes what is left open, so as not to search to the end again from every such place.
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_QUOTE_OR_COMMENT = re.compile(
+    _STRING + r"|'(?P<single>(?:[^'\\]++|\\.)*+)'"
+    r"|(?P<comment>//[^\r\n\u2028\u2029]*|/\*.*?\*/)|(?:'|/\*).*",
+    re.DOTALL,
+)
+_KEY_OR_COMMA = re.compile(
+    _STRING + r"|[\[{]\s*+,|(?P<comma>,)(?=\s*+[\]}])|(?P<key>(?!\d)[\w$]++)(?=\s*+:)|[\w$]+",
+    re.DOTALL,
+)
+_REQUOTED = {'"': '\\"', "\\'": "'"}
 _ASSIGNMENT = re.compile(
     r"""\s*([^=]*=)[ \t]*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|"""
     r"""[^\r\n]*?(?=[ \t]+#|[ \t]*(?:[\r\n]|\Z)))""",
@@ -98,14 +111,40 @@ def _load_json5(text: str) -> Any:
     try:
         return json.loads(text)  # far quicker, and what OpenClaw itself writes
     except ValueError:
-        import json5
+        if not text.strip():
+            raise ValueError("it is empty") from None
+    try:
+        return json.loads(_as_json(text))
+    except json.JSONDecodeError as stop:
+        if len(text) > _RARE_JSON5_CHARS:
+            raise ValueError(
+                f"line {stop.lineno} is not valid JSON5, or has a rare spelling such as 0x1F, "
+                f"which is read only in a file of up to {_RARE_JSON5_CHARS:,} characters"
+            ) from None
+    import json5
 
-    if not text.strip():
-        raise ValueError("it is empty")
     value, error, at = json5.parse(text)
     if error:
         raise ValueError(f"line {text.count(chr(10), 0, at) + 1} is not valid JSON5")
     return value
+
+
+def _as_json(text: str) -> str:
+    """Respells comments, single quotes, bare keys and trailing commas, and keeps each line's
+    number. Whatever else is not JSON stays so."""
+
+    def unquoted(found: re.Match[str]) -> str:
+        if found["comment"]:
+            return " " + "\n" * found[0].count("\n")
+        if found["single"] is None:
+            return found[0]
+        inside = re.sub(r'\\.|"', lambda mark: _REQUOTED.get(mark[0], mark[0]), found["single"])
+        return f'"{inside}"'
+
+    def punctuated(found: re.Match[str]) -> str:
+        return f'"{found["key"]}"' if found["key"] else "" if found["comma"] else found[0]
+
+    return _KEY_OR_COMMA.sub(punctuated, _QUOTE_OR_COMMENT.sub(unquoted, text))
 
 
 def _json5_tree(text: str) -> Node:
