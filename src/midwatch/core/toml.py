@@ -10,6 +10,7 @@ from midwatch.core import limits
 from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.files import read_bounded
 
+_HEAD_BYTES = 64
 _LINE_END = re.compile(r"\r{1,3}\n|\r")  # each conversion for Windows may have added a CR
 _TYPOGRAPHIC = "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"
 _ODD_SPACES = "\u00a0\u202f\u3000\u200b\ufeff"
@@ -42,7 +43,16 @@ def parse(text: str, path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: a value is nested too deeply, or is far too long") from None
 
 
+def require_text(data: bytes, path: Path) -> None:
+    """By its first bytes. Zeros belong in UTF-16 and UTF-32, but only if it decodes as that."""
+    head = data[:_HEAD_BYTES]
+    text = head.decode(json.detect_encoding(head), "replace")
+    if b"\0" in head and ("\0" in text or "\ufffd" in text[:-1]):
+        raise ConfigError(f"{path} is not a text file. Is it the right one?")
+
+
 def decode_text(data: bytes, path: Path) -> str:
+    require_text(data, path)
     try:
         return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:

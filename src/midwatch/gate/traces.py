@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from midwatch.core.errors import InvalidInput, NotFound, TooLarge
-from midwatch.core.toml import decode_text
+from midwatch.core.files import open_stream
+from midwatch.core.toml import decode_text, require_text
 
 MOST_BYTES = 512 * 1024 * 1024  # of one file, unpacked
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -44,16 +45,20 @@ def _is_trace(path: Path) -> bool:
 
 
 def _text(file: Path) -> str:
+    too_large = TooLarge(f"{file} holds more than {MOST_BYTES:,} bytes. Split it into a folder")
     try:
-        with file.open("rb") as raw:
-            packed = raw.peek(2).startswith(b"\x1f\x8b")
-            data = (gzip.GzipFile(fileobj=raw) if packed else raw).read(MOST_BYTES + 1)
+        with open_stream(file, MOST_BYTES) as raw:
+            source = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            if (head := source.peek(64)).startswith(b"PK\x03\x04"):
+                raise InvalidInput(f"{file} is a zip file. Unpack it, and name the folder")
+            require_text(head, file)
+            data = source.read(MOST_BYTES + 1)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InvalidInput(f"{file} is a damaged or cut-off gzip file ({error})") from None
+    except TooLarge:
+        raise too_large from None
     if len(data) > MOST_BYTES:
-        raise TooLarge(f"{file} holds more than {MOST_BYTES:,} bytes. Split it into a folder")
-    if data.startswith(b"PK\x03\x04"):
-        raise InvalidInput(f"{file} is a zip file. Unpack it, and name the folder")
+        raise too_large
     return decode_text(data, file)
 
 

@@ -4,8 +4,10 @@ import os
 import re
 from pathlib import Path
 
+from midwatch.core import limits
 from midwatch.core.config import Settings, Table
-from midwatch.core.errors import ConfigError
+from midwatch.core.errors import ConfigError, InvalidInput
+from midwatch.core.files import read_bounded
 from midwatch.core.toml import read_toml
 from midwatch.homes import hermes
 
@@ -35,9 +37,8 @@ def is_on_postgres(path: Path) -> bool:
 
 def _marker(path: Path) -> bytes:
     try:
-        with (path / "store.json").open("rb") as file:
-            return file.read(200)
-    except OSError:
+        return read_bounded(path / "store.json", limits.CONFIG_BYTES)[:200]
+    except (OSError, InvalidInput):
         return b""
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from midwatch.core.errors import InvalidInput, NotFound, TooLarge
+from midwatch.core.files import open_stream
 
 MOST_BYTES = 2_000_000_000  # of a file, and of the characters that it unpacks to
 MOST_OBJECT_CHARS = 64_000_000
@@ -24,9 +25,7 @@ _DECODER = json.JSONDecoder()
 def objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with the line on which it starts."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise TooLarge(f"{path} is larger than the limit of {MOST_BYTES:,} bytes")
-        with path.open("rb") as raw:
+        with open_stream(path, MOST_BYTES) as raw:
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])) as text:
                 yield from _Scanner(text, path)

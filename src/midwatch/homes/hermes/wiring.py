@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.core.errors import ConfigError, NotFound
+from midwatch.core.files import read_bounded
 from midwatch.core.secrets import Secret
 from midwatch.homes import documents, hermes, wiring
 from midwatch.homes.documents import Document, dig, mapping
@@ -61,8 +62,8 @@ def _home(named: Path | None) -> Path:
 def _active_profile(root: Path) -> Path:
     """`hermes profile use` moves the home of every later `hermes gateway`."""
     file = root / "active_profile"
-    name = file.read_text("utf-8", "replace").strip() if file.is_file() else ""
-    profile = root / "profiles" / name
+    said = read_bounded(file, documents.MOST_BYTES) if file.is_file() else b""
+    profile = root / "profiles" / (name := said.decode(errors="replace").strip())
     return profile if re.fullmatch(r"[\w-]+", name) and profile.is_dir() else root
 
 
@@ -177,10 +178,13 @@ class _Config:
 
 
 def _environment(dotenv: Document) -> Mapping[str, str]:
-    from dotenv.main import resolve_variables
+    """As the library's `resolve_variables`, which copies all the variables again for each one."""
+    from dotenv.variables import parse_variables
 
-    own = resolve_variables(dotenv.data.items(), override=True)
-    return os.environ | {name: value or "" for name, value in own.items()}
+    env = dict(os.environ)
+    for name, value in dotenv.data.items():
+        env[name] = "".join(atom.resolve(env) for atom in parse_variables(value))
+    return env
 
 
 def _is_off(value: object) -> bool:

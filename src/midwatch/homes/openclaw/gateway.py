@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import apsw
 
+from midwatch.core.errors import InvalidInput
+from midwatch.core.files import read_bounded
 from midwatch.homes import processes, sqlite
 from midwatch.homes.openclaw import LOCKS
 from midwatch.homes.openclaw.tables import Row, field, rows, view
@@ -58,8 +60,7 @@ def lock(home: Path) -> Lock | None:
     try:
         if not (paths := sorted(home.glob(LOCKS), key=lambda path: path.stat().st_mtime)):
             return None
-        with paths[-1].open("rb") as file:
-            said = loads(file.read(_LOCK_BYTES))
+        said = loads(read_bounded(paths[-1], _LOCK_BYTES))
         ticks, port = (said.get(key) for key in ("startTime", "port"))
         return Lock(
             int(said["pid"]),
@@ -69,7 +70,7 @@ def lock(home: Path) -> Lock | None:
         )
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, InvalidInput):
         raise UnknownLayout(f"{paths[-1]} does not name a process") from None
 
 
