@@ -1,4 +1,4 @@
-# Needs only Python 3.11+ and make. Choose a Python with `make PYTHON=python3.13 ...`.
+# Needs only Python 3.11 to 3.14, and make. Choose a Python with `make PYTHON=python3.13 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
@@ -50,7 +50,7 @@ release: .venv/dev.ok
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
 
 .venv/pip.ok:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Midwatch needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 15) else "The pinned packages need Python 3.11 to 3.14. Name one with: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 	@touch $@
 

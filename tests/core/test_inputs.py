@@ -1,20 +1,19 @@
 """The wrong file, where a user names one or an agent keeps one, is refused unread."""
 
 import os
-import select
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from midwatch.core import files, toml
-from midwatch.core.errors import InvalidInput, MidwatchError, TooLarge
+from midwatch.core import toml
+from midwatch.core.errors import MidwatchError, TooLarge
 from midwatch.gate import traces
 from midwatch.homes import gateway
 from midwatch.homes.hermes import wiring
 from midwatch.homes.openclaw import LOCKS
 from midwatch.homes.openclaw.gateway import lock
 from midwatch.homes.tables import UnknownLayout
-from midwatch.radar import dumps
 
 VIDEO = b"\0\0\0 ftypisom\0\0\2\0isomiso2avc1mp41"
 DATABASE = b"SQLite format 3\0\x10\0\1\1\0@  \0\0\0\2\x8f"
@@ -53,23 +52,11 @@ def test_a_huge_or_wrong_trace_is_refused_unread(tmp_path, size, said):
 
 
 @pipes
-@pytest.mark.parametrize("read", [runs, dumps.read])
-def test_a_pipe_with_no_writer_is_refused(tmp_path, monkeypatch, read):
-    monkeypatch.setattr(files, "_WRITER_WITHIN_S", 0)
-    os.mkfifo(tmp_path / "a")
-    with pytest.raises(InvalidInput, match="a pipe that gave nothing"):
-        read(tmp_path / "a")
-
-
-@pipes
-def test_a_pipe_whose_writer_is_late_is_read(tmp_path, monkeypatch):
-    def just_too_late(*_):
-        (tmp_path / "a").write_text('[{"role": "user", "content": "hi"}]')
-        return [], [], []
-
-    os.mkfifo(tmp_path / "a")
-    monkeypatch.setattr(select, "select", just_too_late)
-    assert len(runs(tmp_path / "a")) == 1
+def test_a_pipe_that_a_user_names_is_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(pipe.write_text, '[{"role": "user", "content": "hi"}]')
+        assert len(runs(pipe)) == 1
 
 
 @pipes

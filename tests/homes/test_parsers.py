@@ -157,8 +157,5 @@ def test_respelling_makes_no_mistake_valid(text):
         FORMATS["json5"].load(text)
 
 
-def test_rare_json5_is_read_only_in_a_small_file():
-    text = "/*\n*/ {a: 0x1F}"
-    assert FORMATS["json5"].load(text) == {"a": 31}
-    with pytest.raises(ValueError, match=r"line 2 .* up to 64,000 characters"):
-        FORMATS["json5"].load(text + " " * 64_000)
+def test_rare_json5_is_read_too():
+    assert FORMATS["json5"].load("/*\n*/ {a: 0x1F}") == {"a": 31}

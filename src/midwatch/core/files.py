@@ -2,13 +2,10 @@
 
 import io
 import os
-import select
 import stat
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, TooLarge
-
-_WRITER_WITHIN_S = 1.0
 
 # Closing any descriptor of a file drops all of this process's POSIX locks on it, which lets
 # another process corrupt a live SQLite database. The store lists its files here while it is open.
@@ -31,19 +28,9 @@ def read_bounded(path: Path, limit_bytes: int) -> bytes:
 
 def open_stream(path: Path, limit_bytes: int) -> io.BufferedReader:
     """A file, or a pipe such as /dev/stdin. A pipe's size is for the caller to count."""
-    info = path.stat()
-    if info.st_size > limit_bytes:
+    if path.stat().st_size > limit_bytes:
         raise TooLarge(f"{path} is larger than the limit of {limit_bytes:,} bytes")
-    if os.name != "posix" or not stat.S_ISFIFO(info.st_mode):
-        return path.open("rb")
-    # A plain open would wait for ever for a writer. One that is there may take its time.
-    pipe = os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
-    has_been_written, _, _ = select.select([pipe], [], [], _WRITER_WITHIN_S)
-    os.set_blocking(pipe.fileno(), True)
-    if not has_been_written and not pipe.peek(1):
-        pipe.close()
-        raise InvalidInput(f"{path} is a pipe that gave nothing. Start what writes to it first")
-    return pipe
+    return path.open("rb")
 
 
 def write_private(path: Path, data: bytes) -> None:

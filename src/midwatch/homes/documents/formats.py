@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 FormatName = Literal["yaml", "json5", "env"]
 
 _MOST_YAML_VALUES = 1_000_000
-_RARE_JSON5_CHARS = 64_000  # the library reads some 20,000 a second
 _JSON5_TOKEN = re.compile(
     r"""//[^\r\n\u2028\u2029]*|/\*.*?\*/|"""
     r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}\[\]:,]|[^\s\ufeff{}\[\]:,/]+)""",
@@ -115,13 +114,8 @@ def _load_json5(text: str) -> Any:
             raise ValueError("it is empty") from None
     try:
         return json.loads(_as_json(text))
-    except json.JSONDecodeError as stop:
-        if len(text) > _RARE_JSON5_CHARS:
-            raise ValueError(
-                f"line {stop.lineno} is not valid JSON5, or has a rare spelling such as 0x1F, "
-                f"which is read only in a file of up to {_RARE_JSON5_CHARS:,} characters"
-            ) from None
-    import json5
+    except ValueError:
+        import json5  # it reads only some 20,000 characters a second
 
     value, error, at = json5.parse(text)
     if error:
