@@ -124,6 +124,14 @@ async def test_an_approval_needs_its_approver_s_key_and_no_token(rig, ids, visit
     assert (await rig.outcome(ids["held"])).state == "answered"
 
 
+async def test_an_approval_that_holds_no_message_needs_you_too(rig, visitor):
+    await (await gating.Site(rig).start()).ask("refund", order="C-1", amount=320)
+    await visitor.log_in()
+    for path in ("", "attention"):
+        seen = await visitor.get(path)
+        assert seen.link("1 tool call") == "approvals" and "nothing to do" not in seen.text
+
+
 async def test_a_call_whose_outcome_is_unknown_is_resolved(ids, visitor):
     assert "the connection was cut" in (await visitor.get("attention")).text
     seen = await visitor.press(f"decisions/{ids['effect']}/resolve", answer="yes", back="attention")
@@ -154,6 +162,15 @@ async def test_spend_agrees_with_the_report_and_names_the_rewrite(rig, provider,
     (rewrite,) = report.rewrites
     assert f"system {rewrite.tokens:,} tokens in 1 call" in told
     assert told.count(f"{rewrite.tokens:,}") == 2
+
+
+async def test_spend_says_how_many_rows_it_leaves_out(rig, provider, visitor):
+    site = await metering.Site(rig, provider).start()
+    for number in range(12):
+        await metering.Talk(site, named=f"chat-{number}").turns(1)
+    await site.report()
+    await visitor.log_in()
+    assert "And 2 more: see midwatch cost" in (await visitor.get("spend")).text
 
 
 async def test_spend_that_has_no_price_is_not_shown_as_zero(rig, provider, visitor):

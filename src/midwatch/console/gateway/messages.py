@@ -29,12 +29,14 @@ async def overview(sources: Sources, visit: Visit) -> Page:
             state: counts[state] for state in MESSAGE_STATES if state not in OPEN
         }
         latest = browsing.search(db, Wanted(), NEWEST, 4 * _GLANCE).found
+        ((effects, asked),) = db.run("gate_waits")
         return Page(
             "gateway/overview",
             account=account | {"open": sum(counts[state] for state in OPEN)},
             open={state: counts[state] for state in MESSAGE_STATES if state in OPEN},
             stuck=browsing.search(db, _STUCK, NEWEST, _STUCK_AT_A_GLANCE).found,
-            effects=db.run("gate_waits")[0][0],
+            effects=effects,
+            asked=asked,
             stuck_count=sum(counts[state] for state in _STUCK.states),
             latest=[each for each in latest if each.origin not in _HOUSEKEEPING][:_GLANCE],
             takes_turns=sources.intake.takes_turns,
@@ -45,16 +47,20 @@ async def overview(sources: Sources, visit: Visit) -> Page:
 
 async def attention(sources: Sources, visit: Visit) -> Page:
     before = visit.number("before", NEWEST)
-    return await sources.store.read.view(
-        lambda db: Page(
+
+    def read(db: Connection) -> Page:
+        ((effect_count, asked),) = db.run("gate_waits")
+        return Page(
             "gateway/attention",
             stuck=browsing.search(db, _STUCK, before, _PAGE),
             is_later_page=before != NEWEST,
             in_doubt=browsing.in_doubt(db, _PAGE),
             effects=approvals.unknown(db),
-            effect_count=db.run("gate_waits")[0][0],
+            effect_count=effect_count,
+            asked=asked,
         )
-    )
+
+    return await sources.store.read.view(read)
 
 
 async def search(sources: Sources, visit: Visit) -> Page:
