@@ -2,11 +2,13 @@ import re
 
 import pytest
 
+from midwatch.console.witness import roles
 from midwatch.console.witness.strips import strip
+from midwatch.server.witness.config import Config
 from midwatch.witness import history
 from midwatch.witness.board import Span, Track
 from tests.console.support import HOSTILE, WITNESS_PAGES
-from tests.support.rig import READ
+from tests.support.rig import READ, for_ever
 
 CHECK = '[[checks]]\nname = "report"\nkind = "file"\npath = "report.txt"\nevery = "10s"\n'
 
@@ -133,6 +135,38 @@ async def test_the_map_marks_the_shared_lines(report, visitor):
         pass
     assert "host ✕ shared" in seen.text and '<g class="shared">' in seen.html
     assert all(role in seen.text for role in ("produce", "record", "alert", "handle"))
+
+
+@pytest.mark.parametrize(("unseen_s", "stays"), [(301, True), (3_600, False)])
+async def test_a_map_that_is_being_read_stays_during_the_next_survey(
+    report, witness, visitor, clock, monkeypatch, unseen_s, stays
+):
+    while "is looking at" in (await visitor.get("roles")).text:
+        pass
+    monkeypatch.setattr(Config, "roles", for_ever)
+    clock.skip(unseen_s)
+    assert ("host ✕ shared" in (await visitor.get("roles")).text) == stays
+
+
+async def test_a_map_is_as_old_as_its_survey_however_late_it_is_read(
+    report, visitor, clock, monkeypatch
+):
+    monkeypatch.setattr(roles, "_PATIENCE_S", 0)
+    assert "is looking at" in (await visitor.get("roles")).text
+    clock.skip(3 * 3_600)
+    while "is looking at" in (seen := await visitor.get("roles")).text:
+        pass
+    assert "surveyed 3 h ago" in seen.text
+
+
+async def test_what_cannot_be_told_is_counted_where_it_is_cut_short(witness, visitor, pager, clock):
+    (witness.folder / "report.txt").write_text("here")
+    checks = [CHECK.replace('"report"', f'"report-{number}"') for number in range(5)]
+    await witness.start("".join(checks) + pager.recipient())
+    await clock.run(15)
+    for track in witness.witness.board.tracks.values():
+        track.due_ms -= 3_600_000
+    assert "And 2 more: see midwatch witness status" in (await visitor.log_in()).text
 
 
 async def test_what_a_check_reads_is_text(witness, visitor, clock):

@@ -21,7 +21,6 @@ _RANGES = {"1h": 3_600_000, "24h": 86_400_000, "7d": history.KEPT_MS}
 _WORST_FIRST = ("failing", "unknown", "ok")
 _PAGE = 50
 _GLANCE = 10
-_DOUBTS = 3
 
 
 class Row(NamedTuple):
@@ -71,12 +70,11 @@ class _Pages:
             "witness/overview",
             _frame(found),
             status=found,
-            incidents=sorted(live, key=lambda i: (i.state != "open", bool(i.held_back)))[:_PAGE],
-            incident_count=len(live),
-            unconfirmed=[f for f in found.findings if (f.check, f.code) not in covered][:_GLANCE],
+            incidents=sorted(live, key=lambda i: (i.state != "open", bool(i.held_back))),
+            unconfirmed=[f for f in found.findings if (f.check, f.code) not in covered],
             past=[each for each in found.incidents[::-1] if each.closed_at],
             own=[each.detail for each in found.advice if each.check == OWN],
-            doubts=sorted(found.unknown, key=lambda each: each.check != OWN)[:_DOUBTS],
+            doubts=sorted(found.unknown, key=lambda each: each.check != OWN),
             own_name=OWN,
             noticed=_last_noticed(board),
             silences={name: (s.until_ms, s.reason) for name, s in board.silences.items()},
