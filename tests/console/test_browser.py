@@ -1,5 +1,6 @@
 """In real Chromium. With MIDWATCH_SCREENSHOTS set to a folder, every page is saved there."""
 
+import asyncio
 import os
 import re
 import signal
@@ -42,6 +43,17 @@ GREEN = """() => [...document.querySelectorAll("body *")].filter(part => {
     return green > red + 10 && green > blue + 10;
   });
 }).length"""
+IS_COVERED = """part => {
+  const { x, y, width, height } = part.getBoundingClientRect();
+  return !part.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+}"""
+SENT_BY_TWO_PRESSES = """button => {
+  let sent = 0;
+  addEventListener("submit", event => sent += !event.defaultPrevented);
+  button.click();
+  button.click();
+  return sent;
+}"""
 
 
 async def log_in(browser, url, token=OPERATOR):
@@ -51,6 +63,7 @@ async def log_in(browser, url, token=OPERATOR):
     await page.keyboard.type(token)
     await page.keyboard.press("Enter")
     await expect(page.locator("#verdict")).to_be_visible()
+    await page.wait_for_load_state()  # by which time its scripts have run
     return page
 
 
@@ -197,6 +210,35 @@ async def test_a_button_that_has_just_moved_under_the_finger_is_not_pressed(brow
     await page.locator(f"#stuck-{meant}").get_by_role("button", name="Retry").click()
     await expect(page.locator(".said")).to_contain_text(meant)
     assert [turn.message_id for turn in real_rig.turns].count(other) == 1
+
+
+async def test_a_form_goes_once_and_its_refusal_keeps_its_links(browser, real_rig):
+    real_rig.reply = failing
+    await real_rig.start("turns.attempts = 1")
+    message = (await real_rig.ask("hello")).id
+    page = await log_in(browser, real_rig.service.url)
+    await page.route("**/retry", lambda route: route.continue_(post_data="csrf=stale"))
+    assert await page.get_by_role("button", name="Retry").evaluate(SENT_BY_TWO_PRESSES) == 1
+    await expect(page.locator("#error")).to_contain_text("from another login")
+    await real_rig.store.cancel(message)
+    await page.evaluate('document.dispatchEvent(new Event("refresh-wanted"))')
+    await expect(page).to_have_title("OK · Not done · Midwatch gateway")
+    assert await page.evaluate("document.forms.logout.action") == f"{real_rig.service.url}/logout"
+    await page.get_by_role("link", name="Lanes").click()
+    await expect(page).to_have_url(f"{real_rig.service.url}/lanes")
+
+
+async def test_the_chat_s_form_covers_neither_a_refusal_nor_the_focus(browser, real_rig):
+    await real_rig.start("")
+    await asyncio.gather(*(real_rig.ask(f"number {n}", "web") for n in range(10)))
+    page = await log_in(browser, real_rig.service.url + "/chat")
+    await page.set_viewport_size({"width": 360, "height": 480})
+    await say(page, "nul \0 in it")
+    assert not await page.get_by_role("button", name="Edit").evaluate(IS_COVERED)
+    await page.get_by_role("link", name="Spend").focus()
+    for link in await page.locator("#log a").all():
+        await page.keyboard.press("Tab")
+        assert not await link.evaluate(IS_COVERED)
 
 
 async def test_the_focus_stays_when_its_row_changes_places(browser, real_rig):

@@ -97,7 +97,9 @@ if (form) {
   function draw() {
     const entries = unsent();
     if (drawn === (drawn = JSON.stringify([entries, trouble]))) return;
+    const follows = isAtEnd();
     document.getElementById("unsent").replaceChildren(...entries.map(bubble));
+    if (follows) toEnd();
   }
 
   async function post({ name, ...entry }) {

@@ -13,6 +13,7 @@ const source = document.querySelector("meta[name=refresh-from]")?.content;
 const title = document.title.replace(/^\S+/, "");
 const beganAsError = !source && document.getElementById("error");
 const movedAt = new WeakMap();
+let sentAt = new WeakMap();
 let heardAt = new Date();
 let stillUntil = 0;
 let timer, latest;
@@ -87,7 +88,7 @@ function show(fresh) {
     if (!(isStill && part.id === "page")) morph(part, fresh.getElementById(part.id));
   }
   document.getElementById("moved").hidden = !isStill;
-  document.title = fresh.title;
+  document.title = fresh.title.split(" ")[0] + title;
   heardAt = new Date();
   setLost("");
   document.dispatchEvent(new Event("refreshed"));
@@ -136,12 +137,18 @@ document.addEventListener("click", (event) => {
   }
 });
 document.addEventListener("submit", (event) => {
+  const form = event.target.closest("#page form");
+  if (!form) return;
   const question = event.submitter?.dataset.confirm;
-  const isStale = event.target.closest("body.stale #page");
-  if (isStale || (question && !confirm(question))) event.preventDefault();
+  const isStale = document.body.classList.contains("stale");
+  // A second press would act twice, or show its refusal in place of the first one's success.
+  const isOnItsWay = performance.now() - sentAt.get(form) < WITHIN_MS;
+  if (isStale || isOnItsWay || (question && !confirm(question))) event.preventDefault();
+  else sentAt.set(form, performance.now());
 });
 document.addEventListener("visibilitychange", wake);
 document.addEventListener("refresh-wanted", refresh);
+addEventListener("pagehide", () => (sentAt = new WeakMap())); // Back may bring this very page again
 addEventListener("online", wake);
 addEventListener("offline", refresh);
 localise(document);
