@@ -220,13 +220,24 @@ def test_any_folders_databases_are_found_under_any_name(tmp_path, run, capfdbina
     assert "old.db.corrupt seems to be an old copy" in report["notes"][0]
 
 
-def test_an_index_that_disagrees_with_its_table_is_made_again_with_no_loss(tmp_path, run):
+def test_an_index_that_disagrees_with_its_table_is_made_again_and_leaves_a_doubt(tmp_path, run):
     (folder := tmp_path / "any").mkdir()
     with closing(apsw.Connection(str(file := folder / "a.db"))) as db:
         db.execute("CREATE TABLE t (x); CREATE INDEX i ON t (x); INSERT INTO t VALUES ('apple')")
     file.write_bytes(b"APPLE".join(file.read_bytes().rsplit(b"apple", 1)))
     code, report = run(folder, repair=True, yes=True)
-    assert code == 0 and report["repaired"][0]["is_whole"] and b"APPLE" not in file.read_bytes()
+    assert code == 0 and not report["repaired"][0]["is_whole"] and b"APPLE" not in file.read_bytes()
+
+
+def test_damage_that_no_page_shows_leaves_every_count_unknown(tmp_path, run):
+    (folder := tmp_path / "any").mkdir()
+    with closing(apsw.Connection(str(file := folder / "a.db"))) as db:
+        db.execute("CREATE TABLE t AS SELECT 'first' AS x")
+        older = file.read_bytes()[4_096:]
+        db.execute("INSERT INTO t VALUES (zeroblob(9000))")
+    file.write_bytes(file.read_bytes()[:4_096] + older + file.read_bytes()[8_192:])
+    [repaired] = run(folder, repair=True, yes=True)[1]["repaired"]
+    assert not repaired["is_whole"] and repaired["tables"][0]["lost"] is None
 
 
 def test_commits_that_sqlite_would_drop_without_a_word_are_reported(home, run):

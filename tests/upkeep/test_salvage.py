@@ -142,8 +142,8 @@ def test_a_bad_leaf_costs_its_own_rows_and_search_still_works(rich):
 
 def test_a_search_index_that_disagrees_with_its_text_is_rebuilt(rich):
     ask(rich, "DELETE FROM search_data WHERE id > 10")
-    new, counts, _ = saved(rich)
-    assert ask(new, "SELECT count(*) FROM search('common')") == 599 and counts["search"].lost == 0
+    done = salvage(rich, new := rich.with_name("new.db"))
+    assert ask(new, "SELECT count(*) FROM search('common')") == 599 and not done.is_whole
 
 
 @pytest.mark.parametrize("table", ["notes", "pairs"])
@@ -254,8 +254,38 @@ def test_rows_behind_an_older_root_are_saved_on_an_indexes_word_or_reported(tmp_
     sql = "CREATE TABLE t (x TEXT);" + "CREATE INDEX i ON t (x);" * indexed + numbered("t", had)
     file, rows = with_lost_writes(tmp_path, sql, numbered("t", 100), lambda _: [2])
     done = salvage(file, new := tmp_path / "new.db")
-    assert (dump(new) == rows) == done.is_whole == indexed
-    assert done.tables[0].lost == (0 if indexed else None)
+    assert (dump(new) == rows) == indexed
+    assert done.tables[0].lost is None and not done.is_whole
+
+
+@pytest.mark.parametrize(
+    ("index", "work"),
+    [
+        ("(x)", "DELETE FROM t WHERE rowid = 2"),
+        ("(x)", "UPDATE t SET x = 'edited' WHERE rowid = 2"),
+        ("(upper(x))", "UPDATE t SET x = 'edited' WHERE rowid = 2"),
+        ("(x) WHERE x < 'f'", "INSERT INTO t VALUES ('added')"),
+    ],
+)
+def test_a_table_that_any_index_contradicts_is_in_doubt(tmp_path, index, work):
+    sql = f"CREATE TABLE t (x TEXT); CREATE INDEX i ON t {index}; CREATE TABLE u AS SELECT 1;"
+    file, _ = with_lost_writes(tmp_path, sql + numbered("t", 3), work, lambda _: [2])
+    _, counts, notes = saved(file)
+    assert (counts["t"].lost, counts["u"].lost) == (None, 0) and "had been deleted" in notes
+
+
+def test_rows_on_pages_that_were_freed_are_kept_but_put_their_table_in_doubt(tmp_path):
+    sql = "CREATE TABLE t (x TEXT);" + numbered("t", 100)
+    file, rows = with_lost_writes(tmp_path, sql, "DELETE FROM t WHERE rowid > 50", lambda _: [2])
+    new, counts, notes = saved(file)
+    assert dump(new)["t"] - rows["t"] and "had been deleted" in notes
+    assert (counts["t"].at_least, counts["t"].at_most) == (0, None)
+
+
+def test_a_table_made_on_a_page_that_seems_free_is_not_taken_for_no_loss(tmp_path):
+    sql = "CREATE TABLE t AS SELECT 1; CREATE TABLE gone (x); DROP TABLE gone"
+    file, _ = with_lost_writes(tmp_path, sql, "CREATE TABLE u AS SELECT 2", lambda _: [1])
+    assert not salvage(file, tmp_path / "new.db").is_whole
 
 
 def test_rows_that_only_an_index_remembers_are_not_taken_for_no_loss(tmp_path):

@@ -1,7 +1,6 @@
 """Making the file that is to take a damaged database's place, and proving it sound."""
 
 import shutil
-from math import inf
 from pathlib import Path
 
 from msgspec import Struct
@@ -40,6 +39,9 @@ def make(file: Path, was: Copy, earlier: Copy | None, draft: Path, progress: Pro
         mended = _mend(was, draft, saved)
     if is_openclaws := openclaw.is_store(file):
         _mend_openclaws(was, draft, saved)
+    if saved.is_unexplained:
+        saved.tables = [each.in_doubt() for each in saved.tables]
+        saved.notes.append("Each page is sound by itself, so any of them may be an older version")
     if fault := (openclaw.examine if is_openclaws else files.examine)(draft):
         raise Unsalvageable(f"the new file is no better: {fault.detail}")
     return Repaired(
@@ -65,7 +67,7 @@ def _mend(was: Copy, draft: Path, saved: Salvaged) -> Mended:
         why = str(error).replace(str(draft), "the new file")
         raise Unsalvageable(f"no gateway could run on what was saved: {why}") from None
     if mended.went_back:  # by any number of rows, in any table
-        saved.tables = [Count.between(each.table, each.saved, 0, inf) for each in saved.tables]
+        saved.tables = [each.in_doubt() for each in saved.tables]
     if (
         mended.left_out
         or mended.went_back

@@ -20,6 +20,9 @@ class Count(Struct, frozen=True):
         exact = at_least if at_least == at_most else None
         return cls(table, saved, exact, at_least, None if at_most == inf else int(at_most))
 
+    def in_doubt(self) -> "Count":
+        return self.between(self.table, self.saved, 0, inf)
+
     def __str__(self) -> str:
         if self.lost is not None:
             lost = f"{self.lost:,}"

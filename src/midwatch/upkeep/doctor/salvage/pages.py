@@ -12,6 +12,7 @@ from midwatch.upkeep import sidecars
 from midwatch.upkeep.doctor.salvage import nodes
 from midwatch.upkeep.doctor.salvage.nodes import Cell, Garbled, Node, Value
 from midwatch.upkeep.sidecars import read_at
+from midwatch.upkeep.snapshots.databases import MAGIC
 
 HEADER_BYTES = 100
 _ENCODINGS = {1: "UTF-8", 2: "UTF-16le", 3: "UTF-16be"}
@@ -51,6 +52,7 @@ class Pages:
         found = _settings(head)
         self.free_list = struct.unpack_from(">2I", head, 32) if first_half and found else None
         self.has_settings = found is not None
+        self.has_header = bool(self.free_list) and read_at(self._main, 0, len(MAGIC)) == MAGIC
         self.settings: Settings = found or (like.settings if like else self._likely_settings())
         had_wal = Path(f"{file}-wal").exists() or bool(like and like.uses_wal)
         self.uses_wal: bool = head[18] == 2 if first_half else had_wal

@@ -1,15 +1,16 @@
 """Writing what a survey found into a new database."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import apsw
 from msgspec import Struct
 
 from midwatch.store.database import quoted
 from midwatch.upkeep.disk import Progress, quietly
-from midwatch.upkeep.doctor.salvage import losses, schema, virtual
+from midwatch.upkeep.doctor.salvage import losses, schema, stale, trees, virtual
 from midwatch.upkeep.doctor.salvage.losses import Count
 from midwatch.upkeep.doctor.salvage.nodes import RawText, Value
 from midwatch.upkeep.doctor.salvage.pages import Pages, Unsalvageable
@@ -26,6 +27,7 @@ class Salvaged(Struct):
     notes: list[str]
     lost_commits: bool  # its WAL was damaged
     is_whole: bool  # it is certain that no row was lost, of any table
+    is_unexplained: bool  # whatever is wrong with it, no page shows it
 
 
 def salvage(
@@ -34,7 +36,7 @@ def salvage(
     """`file` and those beside it are only read. If this raises, `target` is of no use."""
     with surveyed(file, lender) as survey, closing(connect(target)) as db:
         try:
-            counts = _fill(db, survey, progress)
+            counts = _fill(db, target, survey, progress)
         except apsw.Error as error:
             raise Unsalvageable(f"the new file could not be written ({error})") from None
         saved = sum(count.saved for count in counts)
@@ -43,12 +45,14 @@ def salvage(
         if not survey.schema_is_whole and survey.strays > saved:
             raise Unsalvageable("most of its rows are of tables whose definitions are lost")
         is_counted = survey.schema_is_whole and not survey.strays
-        is_whole = is_counted and all(count.lost == 0 for count in counts)
+        seems_whole = all(count.lost == 0 for count in counts)
+        is_unexplained = seems_whole and not survey.shows_damage
+        is_whole = is_counted and seems_whole and not is_unexplained
         notes = survey.notes + _caveats(survey, lender)
-        return Salvaged(counts, notes, survey.pages.wal_is_broken, is_whole)
+        return Salvaged(counts, notes, survey.pages.wal_is_broken, is_whole, is_unexplained)
 
 
-def _fill(db: apsw.Connection, survey: Survey, progress: Progress) -> list[Count]:
+def _fill(db: apsw.Connection, target: Path, survey: Survey, progress: Progress) -> list[Count]:
     """Triggers come last, so that no saved row sets one off."""
     db.pragma("page_size", survey.pages.size)
     for name, value in survey.pages.settings._asdict().items():
@@ -63,6 +67,7 @@ def _fill(db: apsw.Connection, survey: Survey, progress: Progress) -> list[Count
             saved[table.name] = _load(db, survey, table)
             progress("Salvaging", 0)
         _define(db, survey, later + [each for each in survey.definitions if each.kind == "view"])
+    _ask_indexes(db, target, survey, saved)
     highest = _sequences(survey)
     counts = {
         table.name: losses.count(survey, table, saved[table.name], highest.get(table.name, inf))
@@ -76,6 +81,20 @@ def _fill(db: apsw.Connection, survey: Survey, progress: Progress) -> list[Count
     if survey.pages.uses_wal:
         db.pragma("journal_mode", "wal")
     return list(counts.values())
+
+
+def _ask_indexes(db: apsw.Connection, target: Path, survey: Survey, saved: dict[str, int]) -> None:
+    listed: list[Any] = db.execute("SELECT name, rootpage FROM sqlite_schema").fetchall()
+    with ExitStack() as stack:
+        new = Pages(target, stack)
+        for name, root in listed:
+            if (index := survey.shapes.get(name)) and not index.is_table:
+                old, table = survey.trees[name], survey.trees[index.table]
+                remade = trees.walk(new, root, lambda _: True, set())
+                is_short = bool(table.holes) or saved[index.table] < table.rows
+                table.is_stale |= stale.contradicts(
+                    survey.pages, old, new, remade, is_short=is_short
+                )
 
 
 def _define(db: apsw.Connection, survey: Survey, definitions: list[Definition]) -> None:
@@ -133,9 +152,10 @@ def _caveats(survey: Survey, lender: Path | None) -> list[str]:
     names = [each.name for each in survey.definitions if each.lent and each.sql]
     lent = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     settings = "were taken from the backup" if lender else "are now 0, and the journal mode a guess"
-    stale = ", ".join(name for name, tree in survey.trees.items() if tree.is_stale)
+    older = ", ".join(each.name for each in survey.tables if survey.trees[each.name].is_stale)
     said = {
-        f"An index or a page disagrees with these tables, which may lack rows: {stale}": stale,
+        f"An index or a page disagrees with these tables, which may lack rows: {older}. "
+        "They may also hold older versions of rows, and rows that had been deleted": older,
         "Its WAL is damaged, and the commits after the damage are lost": survey.pages.wal_is_broken,
         "Its list of tables was damaged: one that is not named here is lost": (
             not survey.schema_is_whole

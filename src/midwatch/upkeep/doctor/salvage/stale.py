@@ -1,8 +1,9 @@
 """Trees that look whole and are not. A write that never reached the disk leaves an older page,
-which parses well and knows nothing of later rows. Only an index, or a stray page, gives it away."""
+which parses well and knows nothing of later rows. Only another page that disagrees gives it away,
+and there is no telling which of the two is the older."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from midwatch.upkeep.doctor.salvage.nodes import Node, Value
 from midwatch.upkeep.doctor.salvage.pages import Pages
@@ -10,6 +11,26 @@ from midwatch.upkeep.doctor.salvage.shapes import Shape
 from midwatch.upkeep.doctor.salvage.trees import Tree
 
 _Entries = dict[Value, list[tuple[Shape, list[Value]]]]  # by rowid, each with its index
+
+
+def mark_contested(pages: Pages, found: Collection[Tree], free: Collection[int]) -> None:
+    """Each tree that has a page which is also another's, or is free."""
+    owners = Counter(free)
+    for tree in found:
+        owners.update(tree.reached)
+    for tree in found:
+        tree.is_stale |= any(owners[n] > 1 for n in tree.reached if n <= pages.count)
+
+
+def contradicts(pages: Pages, index: Tree, new: Pages, remade: Tree, *, is_short: bool) -> bool:
+    """Whether an index says otherwise than the one that was made from the saved rows.
+    `is_short` if its table is known to have lost some."""
+    had, has = (
+        Counter(hash(tuple(entry)) for _, entry in side.rows(*tree.pages))
+        for side, tree in ((pages, index), (new, remade))
+    )
+    is_complete = not index.holes and had.total() == index.rows
+    return bool((is_complete and has - had) or (not is_short and had - has))
 
 
 class CrossCheck:
@@ -39,6 +60,7 @@ class CrossCheck:
         taken = {n: ids for n, ids in offers.items() if all(offered[each] == 1 for each in ids)}
         for number, rowids in taken.items():
             self._tree.pages.append(number)
+            self._tree.is_stale |= not all(map(self._tree.hole_at, rowids))
             self._tree.rows += len(rowids)
             for hole in filter(None, map(self._tree.hole_at, rowids)):
                 hole.refilled += 1

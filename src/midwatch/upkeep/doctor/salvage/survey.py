@@ -26,12 +26,20 @@ class Survey:
         self.schema_is_whole = own.whole
         self._define(own.definitions, lendable)
         self.trees, taken = self._walk(own.pages)
+        free = self._freed.pages if self._freed.listed else ()
+        stale.mark_contested(pages, self.trees.values(), free)
         self.strays = 0  # rows on intact pages that were left out
         self._gather_loose(taken)
 
     @property
     def tables(self) -> list[Shape]:
         return [shape for shape in self.shapes.values() if shape.is_table]
+
+    @property
+    def shows_damage(self) -> bool:
+        """Whether any part of the file is plainly broken, or can be named as the doubtful one."""
+        is_intact = self.pages.has_header and self._freed.listed and self.schema_is_whole
+        return not is_intact or any(tree.holes or tree.is_stale for tree in self.trees.values())
 
     def _define(self, own: list[Definition], lendable: list[Definition]) -> None:
         spare = {each.name: each._replace(lent=True) for each in lendable}
@@ -112,12 +120,12 @@ class Survey:
                 taken = check.rescue(left)
                 left = [number for number in left if number not in taken]
                 self.strays -= sum(len(n.rows) for n in map(self.pages.node, taken) if n)
-        elif not self.schema_is_whole or any(tree.holes for tree in self.trees.values()):
+        else:
             self.strays = sum(found.worth(node) for node in map(self.pages.node, numbers) if node)
             why = "the list of free pages is damaged, so they may be rows that had been deleted"
         unclaimed = [number for number in left if not found.is_claimed(number)]
         for name, check in checks.items():
-            self.trees[name].is_stale = check.finds_more(unclaimed)
+            self.trees[name].is_stale |= check.finds_more(unclaimed)
         if self.strays:
             self.notes.append(f"{self.strays:,} rows on intact pages were left out: {why}")
 

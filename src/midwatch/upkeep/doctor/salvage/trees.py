@@ -24,6 +24,7 @@ class Hole:
 @dataclass
 class Tree:
     pages: list[int] = field(default_factory=list)  # those that hold rows
+    reached: list[int] = field(default_factory=list)  # every page that it points to
     rows: int = 0  # on those pages, readable or not
     holes: list[Hole] = field(default_factory=list)  # in the order of their rowids
     leaf_depth: int | None = None
@@ -44,12 +45,15 @@ def walk(pages: Pages, root: int, belongs: Callable[[Node], bool], taken: set[in
     while stack:
         number, place = stack.pop()
         node = None if number in taken or place.depth > _DEEPEST else pages.node(number)
+        tree.reached.append(number)
         if node is None or not _is_in_place(node, place) or not belongs(node):
             tree.holes.append(place)
+            tree.is_stale |= node is not None  # sound, but not the page that its parent means
             continue
         taken.add(number)
         if node.rows:
             tree.add(number, node)
+            tree.reached += (page for cell in node.rows for page in pages.chain(cell))
         if node.is_leaf:
             tree.leaf_depth = place.depth
         else:
