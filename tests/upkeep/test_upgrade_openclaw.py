@@ -96,6 +96,14 @@ def tell(home, plugins, records, stamp):
     put(home.agent, "session_conversations", id="c", route_context_json={"writeId": stamp})
 
 
+SHARED_ROWS = """
+CREATE TABLE device_identities AS SELECT 'pem' AS private_key_pem;
+CREATE TABLE channel_pairing_requests AS SELECT 'ABCD' AS code;
+INSERT INTO cron_jobs (job_id, job_json) VALUES ('job', '{"payload": {"message": "the digest"}}')"""
+AGENT_ROWS = """CREATE TABLE auth_profile_store AS
+SELECT '{"profiles": {"me@example.org": {"provider": "a", "refresh": "first"}}}' AS store_json"""
+
+
 @pytest.fixture
 def losses(home):
     home.shared.execute("""
@@ -106,7 +114,12 @@ def losses(home):
         CREATE TABLE session_conversations (id PRIMARY KEY, route_context_json);
         CREATE TABLE memory_index_chunks AS SELECT 'likes tea' AS text, '[0.25, 7]' AS embedding""")
     tell(home, ["/old/a", "/old/b"], {"mine": {"spec": "my-plugin"}}, "before")
+    for db, sql in (home.shared, SHARED_ROWS), (home.agent, AGENT_ROWS):
+        db.execute(sql)
     home.exchange(1, "a question", "an answer")
+    for chat in range(2, 6):
+        home.ask(chat, f"words of {chat}", key=f"chat {chat}")
+        home.answer(f"reply to {chat}", key=f"chat {chat}", isFinal=True)
     snapshot = take(vault := Vault(home.path), "before-upgrade")
     return lambda **how: sorted(e.part for e in compare(vault, snapshot, **how) if e.is_loss)
 
@@ -138,4 +151,32 @@ def test_once_it_runs_it_may_prune_its_queues_but_not_its_transcripts(home, loss
     home.shared.execute("DELETE FROM plugin_state_entries; DELETE FROM channel_ingress_events")
     assert losses() and losses(live=True) == []
     home.agent.execute("DELETE FROM transcript_events WHERE seq = 1")
-    assert losses(live=True) == ["transcript_events"]
+    assert "transcript_events" in losses(live=True)
+
+
+def test_what_it_does_in_its_first_minutes_is_no_loss(home, losses):
+    for chat in range(2, 6):
+        home.exchange(chat, key=f"chat {chat}")
+    home.agent.execute("UPDATE auth_profile_store SET store_json = replace(store_json, 'rst', 'x')")
+    home.shared.execute("""
+        DELETE FROM channel_pairing_requests; DELETE FROM diagnostic_events;
+        UPDATE cron_jobs SET job_json = replace(job_json, 'digest', 'review')""")
+    assert losses(live=True) == []
+
+
+def test_it_may_compress_only_some_events_as_it_starts(home, losses):
+    pack(home)
+    home.answer("a short one", isFinal=True)
+    assert "transcript_events" not in losses()
+
+
+def test_a_few_rows_spoilt_as_it_starts_do_not_pass_for_its_work(home, losses):
+    home.agent.execute("""
+        UPDATE transcript_events SET event_json = replace(event_json, 'words of 2', 'words');
+        UPDATE session_nodes SET session_key = 'another' WHERE session_key = 'chat 3';
+        UPDATE auth_profile_store SET store_json = '{"profiles": {}}'""")
+    home.shared.execute("""
+        UPDATE cron_jobs SET job_json = '{"payload": {}}';
+        UPDATE device_identities SET private_key_pem = 'new'""")
+    lost = "auth_profile_store cron_jobs device_identities session_nodes transcript_events"
+    assert losses(live=True) == lost.split()

@@ -77,8 +77,17 @@ class Pair:
                     ledger.add(side, place, record)
 
     def judge(
-        self, *, live: bool, is_older_copy: bool, may_change: Callable[[Key], bool]
+        self, *, live: bool, is_older_copy: bool, habit: Callable[[Key], names.Habit | None]
     ) -> list[Difference]:
+        def may_change(key: Key) -> bool:
+            return habit(key) in (("bookkeeping", "working") if live else ("bookkeeping",))
+
+        def may_be_at_work(place: Place, balance: Balance) -> bool:
+            habits = ((habit((*place.key, *key)), place.growth[key]) for key in balance.missing)
+            return live and not any(
+                each == "fixed" or (each == "filled" and growth < 0) for each, growth in habits
+            )
+
         if self._fault:
             return [loss(self.path, (), self._fault)]
         places = (each for each in self._ledger.places(self.path) if not may_change(each.key))
@@ -86,7 +95,9 @@ class Pair:
         for place, balance in balances:
             for key in [key for key in balance.missing if may_change((*place.key, *key))]:
                 del balance.missing[key]
-        found = [each for pair in balances for each in self._records(*pair, live=live)]
+        found = [
+            each for pair in balances for each in self._records(*pair, live=may_be_at_work(*pair))
+        ]
         if self._settings:
             may_retire = bool(self._new) and not is_older_copy
             found += settings.judge(self._settings, self._ledger, live=live, may_retire=may_retire)

@@ -85,9 +85,9 @@ class _Both:
             return "passing"
         return names.role(path)
 
-    def _is_bookkeeping(self, path: str, key: Key) -> bool:
+    def _habit(self, path: str, key: Key) -> names.Habit | None:
         inside = ((kind, path.removeprefix(top)) for kind, top in self._homes)
-        return any(names.is_bookkeeping(*each, key) for each in inside)
+        return next(filter(None, (names.habit(*each, key) for each in inside)), None)
 
     def _changed(self, entries: dict[str, Entry], top: Path) -> list[str]:
         """A database and the files beside it are one thing."""
@@ -132,7 +132,7 @@ class _Both:
             yield from pair.judge(
                 live=live,
                 is_older_copy=self._is_older_copy(pair.path),
-                may_change=partial(self._is_bookkeeping, pair.path),
+                habit=partial(self._habit, pair.path),
             )
 
     def _enter(self, pair: Pair, scratch: Path, pairs: list[Pair]) -> Iterator[Difference]:

@@ -54,6 +54,7 @@ class Place:
     records: Counter[int] = field(default_factory=Counter)  # by side
     fields: dict[Key, int] = field(default_factory=dict)
     lasting: set[int] = field(default_factory=set)  # the fields that the new side has too
+    growth: Counter[Key] = field(default_factory=Counter)  # in how many values each field has
 
 
 @dataclass(slots=True)
@@ -106,6 +107,7 @@ class Ledger:
             if key not in place.fields:
                 place.fields[key] = self._number()
             column, text, name = place.fields[key], values.spelt(value), _name(record, key)
+            place.growth[key] += side
             if side == NEW:
                 place.lasting.add(column)
             weight = int(values.weight(above, name, text)) if side == OLD else 0
@@ -147,12 +149,16 @@ class Ledger:
         taken_in = self._db.execute(_TAKEN_IN, (place.number, fewer)).get
         found = Balance(fewer, fewer - taken_in, Counter(), False, None)
         keys = {column: key for key, column in place.fields.items()}
+        # A document may move to another column, in only some rows, and its flags go with it.
+        grown = Counter(key[1:] for key, growth in place.growth.items() if growth > 0 and key[1:])
         rows: list[Any] = self._db.execute(_LEFT, (place.number,)).fetchall()
         for column, weight, elsewhere, count, label in rows:
             found.moved |= bool(elsewhere)
-            in_place = weight == Weight.IN_PLACE and not fewer and column in place.lasting
+            key = keys[column]
+            has_stayed = column in place.lasting and grown[key[1:]] <= (place.growth[key] > 0)
+            in_place = weight == Weight.IN_PLACE and not fewer and has_stayed
             if in_place or (weight == Weight.SOUGHT and not elsewhere):
-                found.missing[keys[column]] += count
+                found.missing[key] += count
                 found.example = found.example or label
         return found
 

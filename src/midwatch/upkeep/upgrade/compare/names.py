@@ -8,6 +8,9 @@ from typing import Literal
 # passing: may change or go. program: may be replaced, and so may a small version. copy: proves
 # nothing, and may be replaced if that is surely what it is.
 Role = Literal["data", "passing", "program", "version", "copy"]
+# bookkeeping: its program makes it again, and so it may always change. The others say what a
+# running agent does to it. fixed: nothing. filled: anything but empty it. working: anything.
+Habit = Literal["bookkeeping", "fixed", "filled", "working"]
 
 _PASSING = re.compile(
     r"(^|/)(__pycache__|node_modules|site-packages|\.?(\w+[-_])?caches?(?!/scratch/)"
@@ -21,14 +24,33 @@ _PASSING_IN_HOMES = {
     "openclaw": r"tmp/.*|update-check\.json|logs/config-health\.json",
     "midwatch": r"store\.json",
 }
-# Tables and fields that a program makes again, or in which it notes what it saw of its own files.
-_BOOKKEEPING_IN_HOMES = {
-    "openclaw": r"state/openclaw-quarantine\.sqlite:agent_integrity_verifications"
-    r"|state/openclaw\.sqlite:(config_health_entries|agent_databases\.size_bytes"
-    r"|schema_meta\.app_version|diagnostic_events\.\w+"
-    r"|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
-    r"|agents/[^/]+/agent/openclaw-agent\.sqlite:(memory_index_chunks\.embedding"
-    r"|session_conversations\.route_context_json\.writeId)",
+_SHARED, _AGENT = r"state/openclaw\.sqlite", r"agents/[^/]+/agent/openclaw-agent\.sqlite"
+# Tables and fields, as FILE:KEY. A pattern covers all that is below it; the first to fit counts.
+_HABITS_IN_HOMES: dict[str, dict[Habit, str]] = {
+    "openclaw": {
+        "bookkeeping": r"state/openclaw-quarantine\.sqlite:agent_integrity_verifications"
+        rf"|{_SHARED}:(config_health_entries|agent_databases\.size_bytes"
+        r"|schema_meta\.app_version|diagnostic_events\.\w+"
+        r"|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
+        rf"|{_AGENT}:(memory_index_chunks\.embedding"
+        r"|session_conversations\.route_context_json\.writeId)",
+        "fixed": rf"{_SHARED}:(device_identities|channel_pairing_allow_entries\.entry"
+        r"|plugin_binding_approvals\.\w+_id)"
+        rf"|{_AGENT}:(transcript_events\.event_(json|zstd)|session_nodes\.session_key"
+        r"|session_windows\.session_id)",
+        "filled": rf"{_SHARED}:(secret_store_entries\.value|exec_approvals_config\.raw_json"
+        r"|cron_jobs\.job_json\.(payload\.(message|text)|schedule|delivery)"
+        r"|config_machine_state\.value_json\.(profiles|index\.installRecords))"
+        rf"|{_AGENT}:auth_profile_store\.store_json\.profiles",
+        "working": rf"{_SHARED}:(cron_jobs\.state_json|worker_session_placements\.\w+"
+        r"|diagnostic_events|gateway_restart_\w+|channel_pairing_requests"
+        r"|device_(bootstrap_tokens|pairing_join_codes|pair_setup_completions))"
+        rf"|{_AGENT}:(session_(windows|conversations|participants)\.\w+"
+        # All but what a person chose for a session, and one field that each chat's must have.
+        r"|session_nodes\.(?!label|entry_json\.(modelOverride|delivery\.context\.channel)\b)\w+"
+        r"|session_transcript_(active_events|index_state)|transcript_rewrite_watermarks"
+        r"|trajectory_runtime_events|memory_index_\w+|auth_profile_state)",
+    },
 }
 _PROGRAM = re.compile(
     r"\.(py|[cm]?js|ts|sh|rb|so[.\d]*|dll|dylib|exe|jar|wasm|whl|css|map)$"
@@ -88,9 +110,9 @@ def passes_in_home(kind: str, path: str) -> bool:
     return bool(re.fullmatch(_PASSING_IN_HOMES[kind], path))
 
 
-def is_bookkeeping(kind: str, path: str, key: Sequence[str]) -> bool:
-    known = _BOOKKEEPING_IN_HOMES.get(kind)
-    return bool(known and re.match(rf"({known})(\.|$)", f"{path}:{'.'.join(key)}"))
+def habit(kind: str, path: str, key: Sequence[str]) -> Habit | None:
+    where, known = f"{path}:{'.'.join(key)}", _HABITS_IN_HOMES.get(kind, {})
+    return next((each for each in known if re.match(rf"({known[each]})(\.|$)", where)), None)
 
 
 def is_config(path: str) -> bool:
