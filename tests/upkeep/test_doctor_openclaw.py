@@ -69,6 +69,9 @@ def test_a_repair_leaves_no_orphan_and_keeps_the_transcripts_that_it_can(store, 
     assert query(store, "SELECT text FROM transcript_events ORDER BY 1") == [(t,) for t in kept]
     [(session, entry)] = query(store, "SELECT current_session_id, entry_json FROM session_nodes")
     assert (session, entry) == ("new", '{"sessionId":"new","updatedAt":2}')
+    [events] = (each for each in repaired.tables if each.table == "transcript_events")
+    assert (events.saved, events.lost) == (len(kept), 2 - len(kept))
+    assert ("1 of session_windows" in " ".join(repaired.notes)) == (table == "conversations")
     if "hello" not in kept:
         assert "1 of transcript_events, 1 of identities" in " ".join(repaired.notes)
         whole = vault.path / repaired.snapshot / "salvaged" / AGENT

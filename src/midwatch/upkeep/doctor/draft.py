@@ -37,11 +37,11 @@ def make(file: Path, was: Copy, earlier: Copy | None, draft: Path, progress: Pro
     saved, mended = salvage(was.file, draft, lender, progress), None
     if gateway.is_store(file):
         mended = _mend(was, draft, saved)
-    if is_openclaws := openclaw.is_store(file):
-        _mend_openclaws(was, draft, saved)
     if saved.is_unexplained:
         saved.tables = [each.in_doubt() for each in saved.tables]
         saved.notes.append("Each page is sound by itself, so any of them may be an older version")
+    if is_openclaws := openclaw.is_store(file):
+        _mend_openclaws(was, draft, saved)
     if fault := (openclaw.examine if is_openclaws else files.examine)(draft):
         raise Unsalvageable(f"the new file is no better: {fault.detail}")
     return Repaired(
@@ -90,10 +90,15 @@ def _mend_openclaws(was: Copy, draft: Path, saved: Salvaged) -> None:
             f"{mended.stand_ins:,} session(s) had lost their own record, and now have a bare one: "
             "their transcripts are kept, and their settings may not be"
         )
-    if mended.left_out:
-        saved.is_whole = False
-        counts = ", ".join(f"{count:,} of {table}" for table, count in mended.left_out.items())
-        saved.notes.append(f"Saved rows were left out, as they belong to lost ones: {counts}")
+    for what, rows in {
+        "Saved rows were left out, as they belong to lost ones": mended.left_out,
+        "Saved rows named lost ones, and now name none": mended.unlinked,
+    }.items():
+        if rows:
+            saved.is_whole = False
+            saved.notes.append(f"{what}: {', '.join(f'{n:,} of {t}' for t, n in rows.items())}")
+    saved.tables = [each.without(mended.left_out[each.table]) for each in saved.tables]
+    if mended.left_out or mended.unlinked:
         _keep(was, unmended, saved)
 
 

@@ -36,6 +36,7 @@ _STAND_INS = {
 class Mended(NamedTuple):
     stand_ins: int
     left_out: Counter[str]  # rows, by table
+    unlinked: Counter[str]  # rows that stay, but no longer name their parent
 
 
 def is_store(file: Path) -> bool:
@@ -58,7 +59,7 @@ def examine(file: Path) -> Finding | None:
 
 def mend(draft: Path) -> Mended:
     """Raises Unsalvageable."""
-    stand_ins, left_out = 0, Counter[str]()
+    stand_ins, left_out, unlinked = 0, Counter[str](), Counter[str]()
     try:
         with closing(connect(draft)) as db, db:
             if _broken(db) and all(sqlite.columns(db, table) for table in _STAND_INS):
@@ -69,10 +70,11 @@ def mend(draft: Path) -> Mended:
                 if not (broken := _broken(db)):
                     break
                 for table, key in broken:
-                    left_out[table] += _cut_loose(db, table, key)
+                    are_removed = _cut_loose(db, table, key)
+                    (left_out if are_removed else unlinked)[table] += db.changes()
     except apsw.Error as error:
         raise Unsalvageable(f"OpenClaw could not run on what was saved ({error})") from None
-    return Mended(stand_ins, +left_out)
+    return Mended(stand_ins, +left_out, +unlinked)
 
 
 def _broken(db: apsw.Connection) -> list[Any]:
@@ -80,8 +82,8 @@ def _broken(db: apsw.Connection) -> list[Any]:
     return db.execute('SELECT DISTINCT "table", fkid FROM pragma_foreign_key_check').fetchall()
 
 
-def _cut_loose(db: apsw.Connection, table: str, key: int) -> int:
-    """Do as the schema asks where a parent is deleted. Returns how many rows that removed."""
+def _cut_loose(db: apsw.Connection, table: str, key: int) -> bool:
+    """Do as the schema asks where a parent is deleted. True if that is to remove the rows."""
     listed = 'SELECT "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) WHERE id = ?'
     parts: list[Any] = db.execute(listed, (table, key)).fetchall()
     parent, _, named, on_delete = parts[0]
@@ -98,6 +100,6 @@ def _cut_loose(db: apsw.Connection, table: str, key: int) -> int:
     if on_delete == "SET NULL":
         nulls = ", ".join(f"{each} = NULL" for each in ours)
         db.execute(f"UPDATE {quoted(table)} AS child SET {nulls} WHERE {orphans}")
-        return 0
+        return False
     db.execute(f"DELETE FROM {quoted(table)} AS child WHERE {orphans}")
-    return db.changes()
+    return True

@@ -23,6 +23,10 @@ class Count(Struct, frozen=True):
     def in_doubt(self) -> "Count":
         return self.between(self.table, self.saved, 0, inf)
 
+    def without(self, rows: int) -> "Count":
+        at_most = inf if self.at_most is None else self.at_most + rows
+        return self.between(self.table, self.saved - rows, self.at_least + rows, at_most)
+
     def __str__(self) -> str:
         if self.lost is not None:
             lost = f"{self.lost:,}"
