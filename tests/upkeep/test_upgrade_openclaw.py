@@ -91,6 +91,8 @@ def tell(home, plugins, records, stamp):
     """What `openclaw doctor --fix` rewrites each time, and the plugins that a person installed."""
     index = {"plugins": [{"manifestPath": each} for each in plugins], "installRecords": records}
     put(home.shared, "config_machine_state", state_key="index", value_json={"index": index})
+    entry = {"channel": "signal"} if stamp == "before" else {}
+    put(home.agent, "session_nodes", session_key="compacted", entry_json=entry)
     put(home.shared, "config_health_entries", config_path="c", good_json={"hash": stamp})
     put(home.shared, "diagnostic_events", event_key="latest", created_at=stamp)
     put(home.agent, "session_conversations", id="c", route_context_json={"writeId": stamp})

@@ -33,6 +33,7 @@ _HABITS_IN_HOMES: dict[str, dict[Habit, str]] = {
         r"|schema_meta\.app_version|diagnostic_events\.\w+"
         r"|config_machine_state\.value_json\.index\.(?!installRecords)\w+)"
         rf"|{_AGENT}:(memory_index_chunks\.embedding"
+        r"|session_nodes\.entry_json\.channel"  # /compact copies it from `delivery`
         r"|session_conversations\.route_context_json\.writeId)",
         "fixed": rf"{_SHARED}:(device_identities|channel_pairing_allow_entries\.entry"
         r"|plugin_binding_approvals\.\w+_id)"
@@ -49,7 +50,8 @@ _HABITS_IN_HOMES: dict[str, dict[Habit, str]] = {
         # All but what a person chose for a session, and one field that each chat's must have.
         r"|session_nodes\.(?!label|entry_json\.(modelOverride|delivery\.context\.channel)\b)\w+"
         r"|session_transcript_(active_events|index_state)|transcript_rewrite_watermarks"
-        r"|trajectory_runtime_events|memory_index_\w+|auth_profile_state)",
+        r"|trajectory_runtime_events|memory_index_\w+|auth_profile_state"
+        r"|session_key_contract\.canonical_ready)",
     },
 }
 _PROGRAM = re.compile(
