@@ -20,6 +20,13 @@ class Count(Struct, frozen=True):
         exact = at_least if at_least == at_most else None
         return cls(table, saved, exact, at_least, None if at_most == inf else int(at_most))
 
+    def in_doubt(self) -> "Count":
+        return self.between(self.table, self.saved, 0, inf)
+
+    def without(self, rows: int) -> "Count":
+        at_most = inf if self.at_most is None else self.at_most + rows
+        return self.between(self.table, self.saved - rows, self.at_least + rows, at_most)
+
     def __str__(self) -> str:
         if self.lost is not None:
             lost = f"{self.lost:,}"
