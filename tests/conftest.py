@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from midwatch.core import secrets
 from midwatch.core.clock import Clock
 from tests.support import postgres
 from tests.support.clock import SimulatedClock
@@ -29,6 +30,12 @@ def pytest_runtest_makereport(item):
 def no_proxies(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """Or one test's password, such as "another", would be hidden in what a later one prints."""
+    monkeypatch.setattr(secrets, "_known", secrets._known)
 
 
 @pytest.fixture(autouse=True)

@@ -104,7 +104,7 @@ def test_damage_gives_issues_or_our_own_error(save, at, junk, lost, is_packed):
         ({"message": "Not Found", "status": "404"}, "an error from GitHub: Not Found"),
         ('[{"title": "é"}]'.encode("cp1252"), "Save it as UTF-8"),
         (gzip.compress(json.dumps(ROWS).encode())[:-9], "cut-off gzip"),
-        ('{"a":' * 50_000, "nested too deeply"),
+        ('{"a":' * 500_000, "nested too deeply"),
     ],
     ids=range(12),
 )

@@ -1,5 +1,6 @@
 import os
 import plistlib
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def verify(path, **env):
     command = ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", path]
     ran = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    return ran.stdout + ran.stderr
+    return re.sub(r".*Special user nobody.*\n", "", ran.stdout + ran.stderr)  # if that is us
 
 
 @needs_systemd

@@ -18,6 +18,7 @@ from midwatch.core.work import BACKGROUND, Address, Problem
 from midwatch.store import journal
 from midwatch.store.background.views import troubles
 from midwatch.store.database import Connection, Row
+from midwatch.store.journal import Chain
 from midwatch.store.meter.views import refusing
 
 
@@ -58,7 +59,7 @@ class Overview(Struct, frozen=True):
     running: dict[Lane, Line]
     sending: dict[str, Line]
     parked: dict[str, str]
-    journal: list[journal.Chain]
+    journal: list[Chain]
     put_off: dict[str, Line] = {}  # the message that has waited longest for another try
     unknown_effects: int = 0
     pending_approvals: int = 0

@@ -13,19 +13,19 @@ from midwatch.core import config, timing
 from midwatch.core.clock import instant
 from midwatch.core.config import Seconds, Settings
 from midwatch.witness.checks.base import Check, Name, Names
-from midwatch.witness.paging import routes
 from midwatch.witness.paging.page import Route
+from midwatch.witness.paging.routes import parse as parse_route
 
 OWN = "(witness)"  # the name under which it reports on itself; no check can have it
 
 
 def _fallback(value: object) -> tuple[Route, ...]:
-    return tuple(map(routes.parse, [value] if isinstance(value, str) else config.strings(value)))
+    return tuple(map(parse_route, [value] if isinstance(value, str) else config.strings(value)))
 
 
 class Recipient(Settings, frozen=True, kw_only=True):
     name: Name
-    url: Annotated[Route, routes.parse]
+    url: Annotated[Route, parse_route]
     fallback: Annotated[tuple[Route, ...], _fallback] = ()
     level: Annotated[int, config.count(1, 9)] = 1
 

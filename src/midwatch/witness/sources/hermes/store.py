@@ -13,6 +13,7 @@ from midwatch.homes.hermes import ledger, samples, transcript
 from midwatch.homes.hermes.files import Malformed
 from midwatch.homes.hermes.gateway import Route, read_routes
 from midwatch.homes.hermes.layout import Layout, probe
+from midwatch.homes.hermes.ledger import Ledger
 from midwatch.homes.hermes.samples import Sample
 from midwatch.witness.results import Finding, Result
 from midwatch.witness.sources import storage
@@ -42,7 +43,7 @@ class _Glance(NamedTuple):
     head: transcript.Head | None
     rewritten: bool  # the last message that was seen now belongs to another session
     sessions: tuple[int, list[str]]
-    ledger: ledger.Ledger | None
+    ledger: Ledger | None
     samples: list[Sample]
     gone: list[Sample]  # of those that were taken before
 
