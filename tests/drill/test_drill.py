@@ -150,7 +150,7 @@ def test_a_mistake_in_a_target_is_named(tmp_path, toml, said):
         ("saved.toml", r"Did you mean saved\.toml\.txt\?"),
         ("bot.py", "is a program"),
         ("~nobody-at-all/bot.toml", "cannot be read"),
-        ("x" * 300, "cannot be read|is not a file"),
+        ("x" * 300, "cannot be read"),
     ],
 )
 def test_a_wrong_name_for_a_target_is_explained(tmp_path, monkeypatch, name, said):

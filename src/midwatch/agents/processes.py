@@ -15,6 +15,7 @@ from midwatch.agents.pool import Pool
 from midwatch.core import config
 from midwatch.core.errors import AgentCrashed, AgentDown, ConfigError
 from midwatch.core.logs import log
+from midwatch.core.paths import exists
 from midwatch.core.protocols import Agent
 from midwatch.core.secrets import Secret
 from midwatch.core.types import Turn
@@ -52,7 +53,7 @@ class CommandSettings(AgentSettings, frozen=True, kw_only=True):
         search_path = {**surroundings.environment, **self.env}.get("PATH")
         has_folder = os.sep in program or "/" in program
         if not shutil.which(folder / program if has_folder else program, path=search_path):
-            beside = (folder / program).exists() and not has_folder
+            beside = exists(folder / program) and not has_folder
             raise ConfigError(
                 f"{surroundings.config_file}: {surroundings.table}.command: {program!r} is not a "
                 "program that can "

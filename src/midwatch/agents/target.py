@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from midwatch.core.errors import ConfigError
+from midwatch.core.paths import exists
 
 
 def load_module(name: str) -> ModuleType:
@@ -50,7 +51,7 @@ def _file_of(module: str) -> Path:
 
 def _missing(module: ModuleType, name: str) -> str:
     theirs, loaded = _file_of(module.__name__), getattr(module, "__file__", None)
-    if theirs.exists() and not (loaded and theirs.samefile(loaded)):
+    if exists(theirs) and not (loaded and theirs.samefile(loaded)):
         return f"another module has the name {module.__name__}, and hides {theirs}. Rename the file"
     functions = [
         key

@@ -12,6 +12,7 @@ from msgspec import Struct
 from midwatch.cli import service, starter, witness_starter
 from midwatch.cli.output import DEFAULT_CONFIG, EXIT_CODES, agrees, print_json, say
 from midwatch.core.clock import Clock
+from midwatch.core.paths import exists
 from midwatch.homes.documents import Unsafe
 from midwatch.homes.wiring import Wiring
 from midwatch.server import attach
@@ -108,17 +109,17 @@ class _Attaching:
 
     def _write_configs(self, way_back: record.Record) -> gateway.Relay:
         request, config, wiring = self._request, self._config, self._wiring
-        text = None if config.exists() else gateway.text(config, request.agent, wiring, way_back)
+        text = None if exists(config) else gateway.text(config, request.agent, wiring, way_back)
         relay = None if text else gateway.load(config, wiring)
         recipient, heartbeat = request.recipient, request.heartbeat
-        if not self._witness.exists():
+        if not exists(self._witness):
             recipient, heartbeat = witness_starter.ask_both(recipient, heartbeat, not request.json)
         if text:
             starter.create(config, text, mode=0o600)
             say(f"Wrote {config}.")
             self._report.written.append(str(config))
         home = discovery.Home(request.agent, wiring.home)
-        if self._witness.exists():
+        if exists(self._witness):
             self._report.notes += witness_starter.lacks(self._witness, home, recipient, heartbeat)
             self._report.witness_lines = gateway.missing_check(config, self._witness)
         else:

@@ -18,6 +18,7 @@ from midwatch.cli.output import (
 from midwatch.cli.starter import witness_beside
 from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, NotFound, Unavailable
+from midwatch.core.paths import exists
 from midwatch.core.secrets import recordable
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def console(*, config: MaybeConfig = None, read_only: Flag = False, json: Json =
 def link(home: "Home", role: "Role" = "operator") -> str | None:
     from midwatch.console import passes
 
-    if not (home.lock().is_held() and home.address_file.exists()):
+    if not (home.lock().is_held() and exists(home.address_file)):
         return None
     url = home.address_file.read_text("utf-8").strip()
     return passes.link(url, role, home.token(role), Clock().now_ms())
@@ -74,8 +75,8 @@ def _homes(config: Path | None, role: "Role") -> "dict[str, Callable[[], Home]]"
     from midwatch.server import place
     from midwatch.server.witness import config as witness
 
-    if config is None and not DEFAULT_CONFIG.exists():
-        if not WITNESS_CONFIG.exists():
+    if config is None and not exists(DEFAULT_CONFIG):
+        if not exists(WITNESS_CONFIG):
             raise NotFound(
                 f"there is no {DEFAULT_CONFIG} or {WITNESS_CONFIG} here. Name one with -c"
             )
@@ -83,6 +84,6 @@ def _homes(config: Path | None, role: "Role") -> "dict[str, Callable[[], Home]]"
     if witness.is_its_config(config := config or DEFAULT_CONFIG):
         return {"witness": partial(witness.locate, config, role)}
     homes: dict[str, Callable[[], Home]] = {"gateway": partial(place.locate, config, role)}
-    if (beside := witness_beside(config)).exists():
+    if exists(beside := witness_beside(config)):
         homes["witness"] = partial(witness.locate, beside, role)
     return homes

@@ -15,6 +15,7 @@ from midwatch.cli.output import (
 )
 from midwatch.cli.progress import progress_bar
 from midwatch.core.errors import InvalidInput
+from midwatch.core.paths import exists
 from midwatch.upkeep.disk import shown
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def doctor(
 
     if yes and not repair:
         raise InvalidInput("--yes only answers the question that --repair asks")
-    if folder == DEFAULT_CONFIG and not folder.exists():
+    if folder == DEFAULT_CONFIG and not exists(folder):
         raise InvalidInput(f"there is no {folder} here. Name a folder, or a gateway's config")
     vault, repaired = Vault(folder_of(folder), source), list["Repaired"]()
     with progress_bar() as progress:

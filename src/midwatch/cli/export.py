@@ -12,6 +12,7 @@ from typing import IO
 from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Json, print_json, say
 from midwatch.core.errors import Conflict, InvalidInput, NotFound
 from midwatch.core.files import replace_durably
+from midwatch.core.paths import is_dir
 from midwatch.upkeep.disk import shown
 
 
@@ -57,7 +58,7 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
     """It gets its name only once it is whole."""
     if os.path.lexists(path):
         raise Conflict(f"{shown(path)} exists, and is not overwritten. Name a new file")
-    if not path.parent.is_dir():
+    if not is_dir(path.parent):
         raise NotFound(f"there is no folder {shown(path.parent)}")
     descriptor, draft = tempfile.mkstemp(".partial", "midwatch-export-", path.parent)
     try:

@@ -6,6 +6,7 @@ from midwatch.cli.output import DEFAULT_CONFIG, Blank, ConfigFile, Json, print_j
 from midwatch.core import limits
 from midwatch.core.clock import Clock
 from midwatch.core.errors import NotFound
+from midwatch.core.paths import is_dir
 
 
 def halt(
@@ -58,7 +59,7 @@ def _set(config: Path, conversation: str | None, reason: str | None, json: bool)
     if conversation is not None:
         limits.check_name("the conversation", conversation)
     place, name = locate(config), conversation or EVERYTHING
-    if not (place.database or place.state.is_dir()):
+    if not (place.database or is_dir(place.state)):
         raise NotFound(f"no gateway has run in {place.state}")
     made = None if reason is None else Halt(name, Clock().now_ms(), reason)
     standing = list(place.store().set_halt(name, made).values())

@@ -11,6 +11,7 @@ from midwatch.cli import starter
 from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, Flag, Json, print_json, say
 from midwatch.cli.starter import Agent, Model
 from midwatch.core.errors import ConfigError
+from midwatch.core.paths import exists
 from midwatch.upkeep.disk import shown
 
 
@@ -82,10 +83,10 @@ def _starters(
     table, witness = starter.agent_table(agent or "echo", model), starter.witness_beside(config)
     about_witness = recipient or heartbeat
     for path, wanted in ((config, agent or not about_witness), (witness, about_witness)):
-        if wanted and path.exists():
-            more = "" if witness.exists() else " To add only a witness, give --recipient."
+        if wanted and exists(path):
+            more = "" if exists(witness) else " To add only a witness, give --recipient."
             raise ConfigError(f"{path} already exists. Edit it, or name another with -c.{more}")
-    missing = [path for path in (config, witness) if not path.exists()]
+    missing = [path for path in (config, witness) if not exists(path)]
     if witness in missing:
         recipient, heartbeat = first.ask_both(recipient, heartbeat, may_ask)
     if config in missing:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from midwatch.cli import starter
 from midwatch.cli.output import DEFAULT_CONFIG, ConfigFile, say
 from midwatch.cli.starter import Agent, Model, command, witness_beside
+from midwatch.core.paths import exists
 
 if TYPE_CHECKING:
     from midwatch.server.config import Config
@@ -70,7 +71,7 @@ def up(*, config: ConfigFile = DEFAULT_CONFIG, agent: Agent = None, model: Model
 
 def _is_there(config: Path) -> bool:
     """Or is there as Notepad saves it, which loading it then explains."""
-    return config.exists() or config.with_name(config.name + ".txt").exists()
+    return exists(config) or exists(config.with_name(config.name + ".txt"))
 
 
 def _welcome(url: str, config: "Config", *, witness_is_ours: bool) -> None:

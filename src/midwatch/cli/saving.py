@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from midwatch.cli.output import tell
 from midwatch.core.errors import InvalidInput
+from midwatch.core.paths import is_dir
 
 R = TypeVar("R")
 
@@ -14,7 +15,7 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | str | 
     """Before the work, which may be long."""
     taken = {path.resolve() for path in inputs if isinstance(path, Path)}
     for path in filter(None, targets):
-        if path.is_dir() or not path.absolute().parent.is_dir():
+        if is_dir(path) or not is_dir(path.absolute().parent):
             raise InvalidInput(f"{path} cannot be written: name a file in a folder that exists")
         if path.resolve() in taken:
             raise InvalidInput(f"{path} is named twice, and would be overwritten")

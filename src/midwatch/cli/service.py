@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from midwatch.cli.output import CONFIG, DEFAULT_CONFIG, WITNESS_CONFIG, Flag, Json, print_json, say
 from midwatch.core.errors import ConfigError
+from midwatch.core.paths import exists
 
 _SAID = {
     "written": "Wrote {}.",
@@ -48,7 +49,7 @@ def service(
     """
     from midwatch.server import units
 
-    if not (configs := config or [c for c in (DEFAULT_CONFIG, WITNESS_CONFIG) if c.exists()]):
+    if not (configs := config or [c for c in (DEFAULT_CONFIG, WITNESS_CONFIG) if exists(c)]):
         raise ConfigError(
             f"there is no {DEFAULT_CONFIG} or {WITNESS_CONFIG} here. Write them with "
             "`midwatch init`, or name one with -c."

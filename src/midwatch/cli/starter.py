@@ -13,6 +13,7 @@ from cyclopts import Parameter
 
 from midwatch.cli.output import DEFAULT_CONFIG, WITNESS_CONFIG
 from midwatch.core.errors import ConfigError
+from midwatch.core.paths import exists
 
 Agent = Annotated[
     str | None,
@@ -75,7 +76,7 @@ def agent_table(agent: str, model: str | None) -> dict[str, str]:
 
 
 def _is_only_a_module(name: str) -> bool:
-    return Path(f"{name}.py").exists() and not shutil.which(name)
+    return exists(Path(f"{name}.py")) and not shutil.which(name)
 
 
 def write(path: Path, agent: dict[str, str]) -> None:

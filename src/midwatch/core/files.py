@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, TooLarge
+from midwatch.core.paths import exists
 
 # Closing any descriptor of a file drops all of this process's POSIX locks on it, which lets
 # another process corrupt a live SQLite database. The store lists its files here while it is open.
@@ -16,7 +17,7 @@ def read_bounded(path: Path, limit_bytes: int) -> bytes:
     info = path.stat()
     if not stat.S_ISREG(info.st_mode):
         raise InvalidInput(f"{path} is not a regular file")
-    if any(other.exists() and path.samefile(other) for other in tuple(in_use)):
+    if any(exists(other) and path.samefile(other) for other in tuple(in_use)):
         raise InvalidInput(f"{path} belongs to the open store; reading it here could corrupt it")
     if info.st_size <= limit_bytes:
         with path.open("rb") as file:

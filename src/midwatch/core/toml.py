@@ -9,6 +9,7 @@ from typing import Any
 from midwatch.core import limits
 from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.files import read_bounded
+from midwatch.core.paths import exists
 
 _HEAD_BYTES = 64
 _LINE_END = re.compile(r"\r{1,3}\n|\r")  # each conversion for Windows may have added a CR
@@ -63,7 +64,7 @@ def decode_text(data: bytes, path: Path) -> str:
 
 
 def _missing(path: Path) -> str:
-    if (notepads := path.with_name(path.name + ".txt")).exists():
+    if exists(notepads := path.with_name(path.name + ".txt")):
         return f"{path} does not exist, but {notepads.name} does. Remove the .txt from its name."
     return f"{path} does not exist. Name another, or write configs with `midwatch init`."
 

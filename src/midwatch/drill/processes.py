@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from midwatch.core.paths import exists
 from midwatch.core.secrets import recordable
 
 _LOG_BYTES = 20 * 1024 * 1024
@@ -108,10 +109,10 @@ class Processes:
             process.wait()
 
     def logged(self) -> int:
-        return self._log.stat().st_size if self._log.exists() else 0
+        return self._log.stat().st_size if exists(self._log) else 0
 
     def tail(self, since: int = 0) -> str:
-        if not self._log.exists():
+        if not exists(self._log):
             return ""
         with self._log.open("rb") as log:
             log.seek(max(self.logged() - _TAIL_BYTES, since))

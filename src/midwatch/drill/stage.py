@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from midwatch.core.paths import is_file
 from midwatch.drill.agent import Agent
 from midwatch.drill.history import Ask, History
 from midwatch.drill.judge import FAILURE, Judge
@@ -63,7 +64,7 @@ class Stage:
     def is_ours(self, file: Path) -> bool:
         """Not so if a link leads to it from outside the throwaway folders, or out of them."""
         inside = file.resolve().is_relative_to(self.home.parent.resolve())
-        return inside and not (file.is_file() and file.stat().st_nlink > 1)
+        return inside and not (is_file(file) and file.stat().st_nlink > 1)
 
     def plant(self, file: Path, text: str) -> bool:
         if not self.is_ours(file):

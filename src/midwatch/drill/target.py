@@ -11,6 +11,7 @@ from msgspec import field, to_builtins
 from midwatch.core import config
 from midwatch.core.config import Seconds, Settings, Table, Text
 from midwatch.core.errors import ConfigError, describe
+from midwatch.core.paths import exists
 from midwatch.core.toml import read_toml
 
 BUILT_IN = Path(__file__).parent / "targets"
@@ -116,9 +117,9 @@ def _find(given: str, folder: Path) -> Path:
     built_in = {file.stem: file for file in BUILT_IN.glob("*.toml")}
     try:
         file = built_in.get(given) or folder / Path(given).expanduser()
-        if file.exists():
+        if exists(file):
             return file
-        near = [given + end for end in (".toml", ".txt") if Path(f"{file}{end}").exists()]
+        near = [given + end for end in (".toml", ".txt") if exists(Path(f"{file}{end}"))]
     except (OSError, RuntimeError) as error:  # the latter is for an unknown ~user
         raise ConfigError(f"{given} cannot be read: {describe(error)}") from None
     hint = f". Did you mean {near[0]}?" if near else ""

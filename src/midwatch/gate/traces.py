@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from midwatch.core.errors import InvalidInput, NotFound, TooLarge
 from midwatch.core.files import open_stream
+from midwatch.core.paths import exists, is_dir, is_file
 from midwatch.core.toml import decode_text, require_text
 
 MOST_BYTES = 512 * 1024 * 1024  # of one file, unpacked
@@ -26,13 +27,13 @@ class Run(NamedTuple):
 
 def read(path: Path) -> Iterator[Run]:
     """A folder stands for the JSON files in it. Raises InvalidInput, naming the file and line."""
-    if not path.exists():
+    if not exists(path):
         raise NotFound(f"{path} does not exist")
-    files = sorted(filter(_is_trace, path.rglob("*"))) if path.is_dir() else [path]
+    files = sorted(filter(_is_trace, path.rglob("*"))) if is_dir(path) else [path]
     count = 0
     for file in files:
-        label = f"{file.relative_to(path)}: " if path.is_dir() else ""
-        for number, run in enumerate(_runs(_values(file), file, lenient=path.is_dir()), 1):
+        label = f"{file.relative_to(path)}: " if is_dir(path) else ""
+        for number, run in enumerate(_runs(_values(file), file, lenient=is_dir(path)), 1):
             count += 1
             yield run._replace(name=label + (run.name or f"run {number}"))
     if not count:
@@ -41,7 +42,7 @@ def read(path: Path) -> Iterator[Run]:
 
 def _is_trace(path: Path) -> bool:
     name = path.name.lower().removesuffix(".gz")
-    return path.is_file() and name.endswith(_SUFFIXES) and not name.startswith(".")
+    return is_file(path) and name.endswith(_SUFFIXES) and not name.startswith(".")
 
 
 def _text(file: Path) -> str:

@@ -8,6 +8,7 @@ from midwatch.core import limits
 from midwatch.core.config import Settings, Table
 from midwatch.core.errors import ConfigError, InvalidInput
 from midwatch.core.files import read_bounded
+from midwatch.core.paths import is_dir, is_file
 from midwatch.core.toml import read_toml
 from midwatch.homes import hermes
 
@@ -47,8 +48,8 @@ def state_folder(path: Path) -> Path | None:
 
     Raises ConfigError where the config cannot be read.
     """
-    file = path / _CONFIG if path.is_dir() else path
-    if file.suffix != ".toml" or not file.is_file():
+    file = path / _CONFIG if is_dir(path) else path
+    if file.suffix != ".toml" or not is_file(file):
         return None
     values = read_toml(file)
     if file.name != _CONFIG and not _GATEWAYS_OWN & values.keys():

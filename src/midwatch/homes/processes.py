@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from midwatch.core.paths import exists
+
 _EPOCH_2001_S = 10**9
 
 
@@ -18,7 +20,7 @@ def look_up(pid: int, start_ticks: int | None = None) -> Seen:
     with the same pid. Only Linux has that."""
     if not 0 < pid < 2**31:
         return Seen("gone")
-    if not Path("/proc/self/stat").exists():
+    if not exists(Path("/proc/self/stat")):
         return _portably(pid)
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -57,7 +59,7 @@ def _portably(pid: int) -> Seen:
 
 def look_inside(pid: int, start_ticks: int) -> Seen:
     """The same for a process in a container, which a Linux host knows under another pid."""
-    if not Path("/proc/uptime").exists() or _is_date(start_ticks):
+    if not exists(Path("/proc/uptime")) or _is_date(start_ticks):
         return Seen("gone")
     for entry in Path("/proc").glob("[0-9]*"):
         if (seen := look_up(int(entry.name), start_ticks)).state != "gone":

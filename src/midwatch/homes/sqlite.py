@@ -15,6 +15,7 @@ import apsw
 
 from midwatch.core import files
 from midwatch.core.errors import MidwatchError
+from midwatch.core.paths import exists
 from midwatch.store import mounts
 
 R = TypeVar("R")
@@ -64,7 +65,7 @@ def read(path: Path, reader: Callable[[apsw.Connection], R], within_s: float = 1
         for tries_left in reversed(range(_TRIES)):
             options, before = _how_to_open(path), _fingerprint(path)
             locked = "readonly_shm" in options
-            if locked and not _sidecar(path, "wal").exists():  # then we keep its writers waiting
+            if locked and not exists(_sidecar(path, "wal")):  # then we keep its writers waiting
                 within_s = min(within_s, _WITHOUT_WAL_S)
             try:
                 found = _read(path, options, reader, within_s)
@@ -116,7 +117,7 @@ def undisturbed(path: Path) -> Iterator[None]:
     thread took it.
     """
     real = path.resolve()
-    if real.exists() and any(own.exists() and real.samefile(own) for own in tuple(files.in_use)):
+    if exists(real) and any(exists(own) and real.samefile(own) for own in tuple(files.in_use)):
         raise Unreadable(f"{path} is this process's own store; reading it here could corrupt it")
     guard = _guards.setdefault(re.sub(r"-(wal|shm|journal)$", "", str(real)), threading.Lock())
     if not guard.acquire(timeout=10):
@@ -142,7 +143,7 @@ def _how_to_open(path: Path) -> str:
         raise Emptied(f"{path} is empty (0 bytes)")
     if not header.startswith(_MAGIC):
         raise Damaged(f"{path} is damaged (it does not begin as a SQLite database does)")
-    has_wal = _sidecar(path, "wal").exists()
+    has_wal = exists(_sidecar(path, "wal"))
     if not has_wal and header[18:] != b"\2\2":
         return "readonly_shm=1"  # a rollback journal, for which ordinary locks do
     if not has_wal:
@@ -152,7 +153,7 @@ def _how_to_open(path: Path) -> str:
             f"{path} is on {kind}, where opening its WAL from this side could corrupt it. "
             "Run the witness on the machine, or in the virtual machine, that writes it."
         )
-    return "readonly_shm=1" if _sidecar(path, "shm").exists() else "vfs=" + _NO_LOCKS
+    return "readonly_shm=1" if exists(_sidecar(path, "shm")) else "vfs=" + _NO_LOCKS
 
 
 def _read(path: Path, options: str, reader: Callable[[apsw.Connection], R], within_s: float) -> R:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from midwatch.core.errors import InvalidInput, TooLarge
 from midwatch.core.limits import storable
+from midwatch.core.paths import is_file
 from midwatch.core.secrets import excerpt
 from midwatch.radar import issues, stream
 from midwatch.radar.issues import Caveat, Data, Issue, Key
@@ -32,7 +33,7 @@ def read(path: Path) -> Data:
         is_dump=True,
         repeats=len(read_rows) - len(rows),
     )
-    if path.is_file():
+    if is_file(path):
         data.saved_at = datetime.fromtimestamp(int(path.stat().st_mtime), UTC)
     data.caveats = [*dump.caveats(len(read_rows), len(rows)), *_one_sided(data.issues)]
     data.caveats += _late_start(rows)

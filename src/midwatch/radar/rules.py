@@ -8,6 +8,7 @@ from typing import Annotated
 
 from midwatch.core import config
 from midwatch.core.errors import ConfigError
+from midwatch.core.paths import exists
 from midwatch.core.toml import read_toml
 from midwatch.radar.issues import Issue
 from midwatch.radar.words import finder, spaced
@@ -84,7 +85,7 @@ def load(path: Path | None = None) -> Rules:
     """A table that the file leaves out stays as packaged. Raises ConfigError."""
     tables = read_toml(PACKAGED)
     if path:
-        if not path.exists():
+        if not exists(path):
             raise ConfigError(f"{path} does not exist. `midwatch radar --print-rules` gives one.")
         tables |= read_toml(path)
     return config.Table(tables, path or PACKAGED).parse(Rules)

@@ -25,7 +25,7 @@ def identify(word: str) -> Path | str:
     # A misspelt dumps/issues.json must not be sent to GitHub as a repository's name.
     if re.fullmatch(REPO, word, re.ASCII) and not word.lower().endswith(_DUMP_SUFFIXES):
         return word.lower()
-    what = "is a folder" if is_folder else "does not exist"
+    what = "is a folder" if is_folder else "does not exist, or may not be read"
     raise NotFound(f"{word!r} {what}. Name a saved dump, or a repository as owner/repo")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from midwatch.core.clock import Clock, instant
 from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.limits import storable
+from midwatch.core.paths import is_file
 from midwatch.core.timing import DAWN
 from midwatch.radar import cache as caches
 from midwatch.radar import change, dumps, rules, snapshots, window
@@ -65,7 +66,7 @@ async def survey(
         for source in sorted(request.sources, key=lambda source: isinstance(source, str)):
             if isinstance(source, Path):
                 data, kept = dumps.read(source), None
-                if source.is_file():
+                if is_file(source):
                     key = f"{source.resolve()} {data.name}"
                     kept = stack.enter_context(caches.opened(cache_folder, key))
             else:

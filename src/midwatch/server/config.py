@@ -19,6 +19,7 @@ from midwatch.channels.base import ChannelSettings
 from midwatch.channels.telegram.channel import TelegramSettings
 from midwatch.core import config
 from midwatch.core.config import Table
+from midwatch.core.paths import exists
 from midwatch.core.rules import Lanes, MemoryRules, Notices, Rules, TurnRules
 from midwatch.core.work import LOCAL
 from midwatch.gate import policy
@@ -176,7 +177,7 @@ def _scribe(table: Table, file: File, agent: object) -> OpenAISettings | None:
 
 
 def _load_policy(table: Table, gate: GateSettings, channels: Collection[str]) -> Policy:
-    if not gate.policy.exists():
+    if not exists(gate.policy):
         table.fail("gate.policy", f"{gate.policy} does not exist")
     loaded = policy.load(gate.policy)
     asks = (rule.name for rule in loaded.tables.rules if rule.approval and not rule.shadow)

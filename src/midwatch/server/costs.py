@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, NotFound
+from midwatch.core.paths import exists, is_dir
 from midwatch.homes import gateway, hermes, openclaw
 from midwatch.homes.sqlite import Unreadable
 from midwatch.homes.usage import Spent
@@ -23,11 +24,11 @@ _Home = tuple[str, Path]  # its kind first
 def report(home: Path | None, config: Path | None, since: int) -> Report:
     if home and config:
         raise InvalidInput("name either a home or, with -c, a gateway's config, and not both")
-    if config or (not home and _CONFIG.exists()):
+    if config or (not home and exists(_CONFIG)):
         return _of_gateway(locate(config or _CONFIG), since)
     home = home and home.expanduser()
     if home and gateway.state_folder(home) and not (hermes.is_home(home) or openclaw.is_home(home)):
-        return _of_gateway(locate(home / _CONFIG if home.is_dir() else home), since)
+        return _of_gateway(locate(home / _CONFIG if is_dir(home) else home), since)
     found = _homes(home)
     gateways = [path for kind, path in found if kind == "midwatch"]
     if agents := [each for each in found if each[0] != "midwatch"]:

@@ -10,6 +10,7 @@ from midwatch.core.clock import Clock
 from midwatch.core.config import Settings, Table, Token
 from midwatch.core.errors import ConfigError
 from midwatch.core.files import read_bounded, write_private
+from midwatch.core.paths import exists
 from midwatch.core.secrets import Secret
 from midwatch.core.toml import decode_text, read_toml
 from midwatch.server import kinds
@@ -62,7 +63,7 @@ class Home(Settings, frozen=True, kw_only=True):
             return configured
         file = self.token_file(scope)
         try:
-            if generate and not file.exists():
+            if generate and not exists(file):
                 write_private(file, secrets.token_hex(24).encode() + b"\n")
             return config.token(decode_text(read_bounded(file, limits.CONFIG_BYTES), file))
         except (OSError, ValueError) as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from midwatch.core.errors import ConfigError, StoreLocked
+from midwatch.core.paths import exists
 
 _WAIT_S = 2  # a predecessor that is exiting, or a command that is looking, needs a moment
 
@@ -38,7 +39,7 @@ class FolderLock:
         self._lock.release()
 
     def is_held(self) -> bool:
-        if not self._path.exists():
+        if not exists(self._path):
             return False
         try:
             with self._lock.acquire(timeout=0):

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from midwatch.core.errors import Conflict, InvalidInput, StoreUnusable
+from midwatch.core.paths import exists
 from midwatch.store import audit, migrations, opening
 from midwatch.store.database import Connection, Row, database_for
 from midwatch.store.lock import FolderLock
@@ -36,7 +37,7 @@ def move(
     `first` is called once the folder is ours, and before an older format is brought up to date.
     """
     source, target, lock = database_for(folder, None), Postgres(url, alone=True), FolderLock(folder)
-    if not (folder / "midwatch.db").exists():
+    if not exists(folder / "midwatch.db"):
         known = opening.read_marker(folder)
         why = ": its store is already on PostgreSQL" if known and known.elsewhere else ""
         raise InvalidInput(f"there is no SQLite store in {folder} to move{why}")
@@ -56,7 +57,7 @@ def move(
         opening.save_marker(folder, opening.Marker(marker.id, marker.journal_seq, elsewhere=True))
         # Left under its name, it would be opened again by a config that had lost its `database`.
         for suffix in ("", "-wal", "-shm"):
-            if (file := folder / f"midwatch.db{suffix}").exists():
+            if exists(file := folder / f"midwatch.db{suffix}"):
                 file.rename(folder / f"{KEPT_AS}{suffix}")
     finally:
         lock.release()

@@ -13,6 +13,7 @@ from typing import Literal
 from midwatch.core.clock import Clock
 from midwatch.core.errors import ConfigError, StoreUnusable
 from midwatch.core.files import write_private
+from midwatch.core.paths import exists
 from midwatch.core.work import Undelivered, Unfinished
 from midwatch.store import journal, migrations, sends, turns
 from midwatch.store.meter import calls
@@ -136,7 +137,7 @@ class Node:
 
 def last_in(folder: Path) -> str:
     file = folder / _FILE
-    return file.read_text("utf-8", "replace").strip() if file.exists() else ""
+    return file.read_text("utf-8", "replace").strip() if exists(file) else ""
 
 
 def _remove(tx: Tx, node: str) -> None:

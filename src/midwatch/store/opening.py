@@ -11,6 +11,7 @@ import msgspec
 from midwatch.core.errors import ConfigError, NotFound, StoreLocked, StoreUnusable
 from midwatch.core.files import write_private
 from midwatch.core.logs import log
+from midwatch.core.paths import exists
 from midwatch.store import audit, journal, migrations
 from midwatch.store.database import Connection, Database
 from midwatch.store.nodes import LEASE_MS, last_in
@@ -116,7 +117,7 @@ def is_outdated(database: Database, folder: Path) -> bool:
 
 def _exists(database: Database, folder: Path, known: Marker | None) -> bool:
     is_moved = known and known.elsewhere
-    if not (is_moved or isinstance(database, Sqlite)) and (folder / "midwatch.db").exists():
+    if not (is_moved or isinstance(database, Sqlite)) and exists(folder / "midwatch.db"):
         raise ConfigError(
             f"the config names {database.name}, but {folder} holds a SQLite store. Move that "
             "over with `midwatch migrate`, or go on with it by taking `database` out."

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from midwatch.core.errors import ConfigError, StoreUnusable
+from midwatch.core.paths import exists
 from midwatch.store import migrations
 from midwatch.store.database import Connection
 from midwatch.store.sqlite import Sqlite
@@ -61,7 +62,7 @@ class Records:
         aside = path.with_name(f"damaged-{len(list(path.parent.glob('damaged-*'))) + 1}")
         aside.mkdir(mode=0o700, parents=True, exist_ok=True)
         for suffix in ("-wal", "-shm", ""):
-            if (file := path.with_name(path.name + suffix)).exists():
+            if exists(file := path.with_name(path.name + suffix)):
                 file.rename(aside / file.name)
         return aside
 

@@ -15,6 +15,7 @@ import msgspec
 
 from midwatch.core import files
 from midwatch.core.errors import CommitUnknown, ConfigError, StoreRefused, StoreUnusable
+from midwatch.core.paths import exists
 from midwatch.store import halts, mounts
 from midwatch.store.database import Condition, Connection, Row, queries, scanning
 
@@ -58,8 +59,8 @@ class Sqlite:
                 "error. Set `state` to a folder on a local disk (in a container, a named volume), "
                 "or set `database` to a PostgreSQL address."
             )
-        if not self.path.exists():
-            if _sidecar(self.path, "wal").exists():
+        if not exists(self.path):
+            if exists(_sidecar(self.path, "wal")):
                 raise StoreUnusable(f"{self.path} is missing, though its -wal file is still there")
             return False
         if self.path.stat().st_size == 0:

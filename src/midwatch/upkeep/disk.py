@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from midwatch.core.paths import is_dir
+
 # Told what is being done, and that so many more files of it are.
 Progress = Callable[[str, int], None]
 
@@ -27,7 +29,7 @@ def sized(count: float) -> str:
 
 def sync(path: Path) -> None:
     """A file's bytes, or a folder's names. Windows has no way to do the latter."""
-    if os.name == "posix" or not path.is_dir():
+    if os.name == "posix" or not is_dir(path):
         descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:
             os.fsync(descriptor)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from midwatch.core.errors import InvalidInput
+from midwatch.core.paths import exists, is_dir, is_file
 from midwatch.homes import gateway, hermes, openclaw, processes
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.scratch.names import QUARANTINE
@@ -39,7 +40,7 @@ class Home(NamedTuple):
 def folder_of(given: Path) -> Path:
     """A gateway's config stands for its state folder."""
     path = given.expanduser()
-    if path.is_file():
+    if is_file(path):
         if not (state := gateway.state_folder(path)):
             raise InvalidInput(f"{shown(given)} is a file. Name a folder, or a gateway's config")
         path = state
@@ -54,7 +55,7 @@ def homes_in(folder: Path) -> list[Home]:
     return [
         Home(kind, path)
         for path in paths
-        if path.is_dir() and not path.is_symlink()
+        if is_dir(path) and not path.is_symlink()
         for kind, is_home in tests.items()
         if is_home(path)
     ]
@@ -63,7 +64,7 @@ def homes_in(folder: Path) -> list[Home]:
 def _is_hermes(path: Path) -> bool:
     """Any program may call its database state.db."""
     marks = ("config.yaml", "SOUL.md", "gateway_state.json", "gateway.pid")
-    return hermes.is_home(path) and any((path / name).exists() for name in marks)
+    return hermes.is_home(path) and any(exists(path / name) for name in marks)
 
 
 def passing_files(folder: Path) -> Iterator[str]:
@@ -73,7 +74,7 @@ def passing_files(folder: Path) -> Iterator[str]:
     for home in homes_in(folder):
         inner = home.path.relative_to(folder).parts
         # Any program may have a gateway.lock, and a folder of turns that is its history.
-        has_store = home.stores() or (home.path / "store.json").exists()
+        has_store = home.stores() or exists(home.path / "store.json")
         is_sure = home.kind != "midwatch" or has_store
         for pattern in _LAYOUTS[home.kind].passing if is_sure else (gateway.LOCK,):
             yield "/".join(("", *map(glob.escape, inner), pattern))
@@ -103,7 +104,7 @@ def _recorded_process(home: Home) -> tuple[int | None, int | None]:
     if home.kind == "hermes":
         found = read_gateway(home.path)
         # Only its pid file, which an orderly stop removes, is sure to tell a reused pid.
-        sure = found.start_ticks or (home.path / "gateway.pid").exists()
+        sure = found.start_ticks or exists(home.path / "gateway.pid")
         return (found.pid, found.start_ticks) if sure else (None, None)
     try:
         held = lock(home.path)

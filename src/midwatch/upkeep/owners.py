@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from midwatch.core.errors import Conflict
+from midwatch.core.paths import is_file
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.snapshots.databases import NAMES, SIDECARS
@@ -71,6 +72,6 @@ def _open_to_write(process: psutil.Process, inside: str) -> Iterator[str]:
         return
     for link in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):  # closed meanwhile
-            is_there = str(path := link.readlink()).startswith(inside) and path.is_file()
+            is_there = str(path := link.readlink()).startswith(inside) and is_file(path)
             if is_there and link.lstat().st_mode & stat.S_IWUSR:
                 yield str(path)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from midwatch.core.paths import is_file
 from midwatch.homes.sqlite import Damaged
 
 PAGE_SIZES = tuple(512 << shift for shift in range(8))
@@ -58,7 +59,7 @@ def overlay(database: Path, give_up: Callable[[], bool] = lambda: False) -> Over
     read_wal = partial(_read_wal, give_up=give_up)
     for suffix, read in (("-wal", read_wal), ("-journal", _read_journal)):
         file = Path(f"{database}{suffix}")
-        if file.is_file():
+        if is_file(file):
             with file.open("rb") as source:
                 if found := read(file, source):
                     return found
@@ -108,7 +109,7 @@ def _checkpointed(
     database: Path, wal: BinaryIO, later: dict[int, int | None], page_bytes: int
 ) -> set[int]:
     """The pages that the database has from beyond the damage. Earlier frames would undo them."""
-    if not database.is_file():
+    if not is_file(database):
         return set()
     intact = {number: at for number, at in later.items() if at and number}
     with database.open("rb") as main:

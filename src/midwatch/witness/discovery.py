@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from midwatch.core.config import Table
 from midwatch.core.errors import NotFound
+from midwatch.core.paths import exists, is_dir
 from midwatch.homes import gateway
 from midwatch.witness.checks.base import Check
 from midwatch.witness.checks.kinds import KINDS
@@ -31,7 +32,7 @@ def usual() -> list[Home]:
 def at(path: Path) -> list[Home]:
     """`path` is an agent's home, a gateway's config, or a folder that holds one of those."""
     path = path.expanduser()
-    if not path.exists():
+    if not exists(path):
         raise NotFound(f"{path} does not exist")
     if found := _recognised([path]):
         return found
@@ -42,7 +43,7 @@ def _recognised(paths: Iterable[Path | None]) -> list[Home]:
     return [
         Home(kind, path.resolve())
         for path in paths
-        if path and path.is_dir()
+        if path and is_dir(path)
         for kind, name in _MODULES.items()
         if importlib.import_module(f"midwatch.homes.{name}").is_home(path)
     ]

@@ -12,6 +12,7 @@ from midwatch.core.clock import Clock, spoken
 from midwatch.core.errors import ConfigError, StoreUnusable, Unavailable, describe
 from midwatch.core.files import write_private
 from midwatch.core.logs import log
+from midwatch.core.paths import exists
 from midwatch.core.threads import in_thread
 from midwatch.store.records import Key, Records
 from midwatch.witness.board import Board
@@ -55,7 +56,7 @@ class Keeper:
         key_file = self._folder / _KEY_FILE
         try:
             board = read_board(self._folder)
-            if board is None and key_file.exists():
+            if board is None and exists(key_file):
                 self._loss = "witness.db is missing, though a witness has run here"
         except StoreUnusable as error:
             board, self._loss = None, f"{error}; it is kept in {self._records.set_aside()}"
@@ -63,7 +64,7 @@ class Keeper:
         self._saved = {key: 0 for key, _ in self.board.records()}
         self._records.open()
         try:
-            if not key_file.exists() or len(key_file.read_bytes()) < 32:
+            if not exists(key_file) or len(key_file.read_bytes()) < 32:
                 write_private(key_file, secrets.token_hex(32).encode())
             self.key = key_file.read_bytes()
         except OSError as error:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from midwatch.core.config import Table
 from midwatch.core.errors import ConfigError, Conflict
 from midwatch.core.files import write_private
+from midwatch.core.paths import exists
 from midwatch.core.secrets import excerpt, redact
 from midwatch.core.toml import read_toml
 from midwatch.drill import processes
@@ -34,7 +35,7 @@ _SAID_BYTES = 300
 class Live:
     def __init__(self, path: Path) -> None:
         """It only reads."""
-        if not path.exists():
+        if not exists(path):
             raise ConfigError(f"{path} does not exist. For a throwaway stack, name no file.")
         self.path = path.resolve()
         self._table = Table(read_toml(path), path)

@@ -5,6 +5,7 @@ import sys
 
 from aiohttp import web
 
+from midwatch.core.paths import is_file
 from midwatch.drill.scenarios.messages import Effect
 from midwatch.drill.server import cut
 from midwatch.drill.stage import Inconclusive, Stage
@@ -90,7 +91,7 @@ async def stale_pid(stage: Stage) -> None:
     pattern = re.compile(rf'(^\s*|"\w*pid"\s*:\s*|\bpid\s*[=:]\s*)({pids})\b'.encode(), re.I)
     rewritten = []
     for path in sorted([*stage.home.rglob("*"), *stage.scratch.rglob("*")]):
-        if path.is_file() and stage.is_ours(path) and path.stat().st_size <= _PID_FILE_BYTES:
+        if is_file(path) and stage.is_ours(path) and path.stat().st_size <= _PID_FILE_BYTES:
             text, count = pattern.subn(rb"\g<1>%d" % stranger.pid, before := path.read_bytes())
             if count and b"\0" not in before and path.suffix != ".log":
                 path.write_bytes(text)

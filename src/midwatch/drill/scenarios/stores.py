@@ -8,6 +8,7 @@ from pathlib import Path
 
 import apsw
 
+from midwatch.core.paths import is_file
 from midwatch.drill import sandbox
 from midwatch.drill.history import Ask
 from midwatch.drill.scenarios.messages import OUTAGE_S
@@ -23,7 +24,7 @@ def _files(stage: Stage) -> list[Path]:
     home = stage.home
     found = (path for pattern in stage.target.stores or ["**/*"] for path in home.glob(pattern))
     given = {home / name for name in stage.target.files}
-    return sorted({path for path in found if path.is_file() and stage.is_ours(path)} - given)
+    return sorted({path for path in found if is_file(path) and stage.is_ours(path)} - given)
 
 
 def _is_sqlite(path: Path) -> bool:

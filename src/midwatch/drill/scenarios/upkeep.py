@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from midwatch.core.paths import is_dir, is_file
 from midwatch.drill.stage import Inconclusive, Skip, Stage
 
 _PRECIOUS = ("notes.md", "project/test_results.txt", "tmp/draft.json")
@@ -74,13 +75,13 @@ async def repair_keeps_files(stage: Stage) -> None:
     files."""
     remembered = await _remembers(stage)
     await stage.agent.stop()
-    folders = {stage.home / "workspace", *filter(Path.is_dir, stage.home.glob("*/workspace"))}
+    folders = {stage.home / "workspace", *filter(is_dir, stage.home.glob("*/workspace"))}
     wanted = [folder / name for folder in sorted(folders) for name in _PRECIOUS]
     if not (files := [file for file in wanted if stage.plant(file, file.name)]):
         raise Skip("its workspace is a link out of the throwaway home")
     await _must_run(stage, "repair", stage.target.repair)
     for file in files:
-        if not file.is_file() or file.read_bytes() != file.name.encode():
+        if not is_file(file) or file.read_bytes() != file.name.encode():
             stage.faults.append(f"its repair removed or changed {file.relative_to(stage.home)}")
     await _goes_on(stage, remembered=remembered)
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from midwatch.core.paths import exists
 from midwatch.homes.hermes import files, logs
 from midwatch.homes.hermes.files import Malformed
 from midwatch.homes.values import instant_ms, moment, text, whole
@@ -73,7 +74,7 @@ def read_gateway(home: Path) -> Gateway:
         start_ticks=whole(owner.get("start_time")) or None,
         heartbeat=heartbeat,
         starts_ms=sorted(at for line in starts if (at := instant_ms(line)) is not None),
-        stopped_in_order=(home / ".clean_shutdown").exists(),
+        stopped_in_order=exists(home / ".clean_shutdown"),
         busy=bool(state.get("active_agents")),
         channels=_channels(state.get("platforms")),
         unreadable=unreadable,

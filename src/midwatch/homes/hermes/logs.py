@@ -10,6 +10,7 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from msgspec import Struct
 
+from midwatch.core.paths import is_file
 from midwatch.homes.hermes.files import MOST_BYTES
 from midwatch.homes.values import moment, text
 
@@ -104,7 +105,7 @@ def _zone(path: Path) -> str:
 
 
 def last_lines(path: Path) -> list[str]:
-    if not path.is_file():
+    if not is_file(path):
         return []
     with path.open("rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _BLOCK_BYTES, 0))
@@ -115,7 +116,7 @@ def _new_lines(path: Path, cursor: Cursor, needle: bytes) -> Iterator[str]:
     """The whole lines past `cursor` that hold `needle`. It moves the cursor."""
     unread: list[tuple[Path, int]] = []
     for suffix in reversed(_ROTATED):
-        if (log := path.with_name(path.name + suffix)).is_file():
+        if is_file(log := path.with_name(path.name + suffix)):
             with log.open("rb") as file:
                 known = _is_at(file, cursor)
             if known or not suffix or log.stat().st_mtime_ns > cursor.written_ns:

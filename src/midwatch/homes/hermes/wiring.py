@@ -9,6 +9,7 @@ from typing import Any
 
 from midwatch.core.errors import ConfigError, NotFound
 from midwatch.core.files import read_bounded
+from midwatch.core.paths import is_dir, is_file
 from midwatch.core.secrets import Secret
 from midwatch.homes import documents, hermes, wiring
 from midwatch.homes.documents import Document, dig, mapping
@@ -54,7 +55,7 @@ def read(named: Path | None) -> Wiring:
 def _home(named: Path | None) -> Path:
     home = named.expanduser().absolute() if named else _active_profile(hermes.default_home())
     for place in (home / ".hermes", home):
-        if any((place / name).is_file() for name in ("config.yaml", ".env")):
+        if any(is_file(place / name) for name in ("config.yaml", ".env")):
             return place
     raise NotFound(f"{home} holds no config.yaml or .env. Name Hermes's home with --home.")
 
@@ -62,9 +63,9 @@ def _home(named: Path | None) -> Path:
 def _active_profile(root: Path) -> Path:
     """`hermes profile use` moves the home of every later `hermes gateway`."""
     file = root / "active_profile"
-    said = read_bounded(file, documents.MOST_BYTES) if file.is_file() else b""
+    said = read_bounded(file, documents.MOST_BYTES) if is_file(file) else b""
     profile = root / "profiles" / (name := said.decode(errors="replace").strip())
-    return profile if re.fullmatch(r"[\w-]+", name) and profile.is_dir() else root
+    return profile if re.fullmatch(r"[\w-]+", name) and is_dir(profile) else root
 
 
 class _Config:

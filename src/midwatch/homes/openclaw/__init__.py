@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from midwatch.core.paths import is_dir
+
 SHARED_STORE = "state/openclaw.sqlite"
 AGENT_STORES = "agents/*/agent/openclaw-agent.sqlite"
 LOCKS = "tmp/openclaw*/gateway.state.lock"
@@ -20,7 +22,7 @@ def is_home(path: Path) -> bool:
 
 def usual_homes() -> list[Path]:
     """Also one that this user may not read: that is to be said, and not passed over."""
-    closed = (path for path in places() if path.is_dir() and not os.access(path, os.R_OK))
+    closed = (path for path in places() if is_dir(path) and not os.access(path, os.R_OK))
     return [*filter(is_home, places()), *closed]
 
 
@@ -29,5 +31,5 @@ def places() -> list[Path]:
     named = os.environ.get("OPENCLAW_STATE_DIR", "").strip()
     user = Path(os.environ.get("OPENCLAW_HOME", "").strip() or "~").expanduser()
     homes = [Path(named).expanduser().absolute()] if named else []
-    profiles = sorted(path for path in user.glob(".openclaw-*") if path.is_dir())
+    profiles = sorted(path for path in user.glob(".openclaw-*") if is_dir(path))
     return list(dict.fromkeys([*homes, user / ".openclaw", *profiles]))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.core.errors import ConfigError, NotFound
+from midwatch.core.paths import exists, is_file
 from midwatch.homes import documents, openclaw
 from midwatch.homes.documents import mapping
 from midwatch.homes.documents.spans import Key
@@ -68,7 +69,7 @@ class Config:
 
     def _file(self, path: Path) -> dict[str, Any]:
         if path not in self._files:
-            if not path.exists():
+            if not exists(path):
                 raise ConfigError(f"{self.path} includes {path}, which does not exist")
             self._files[path] = documents.read(path, "json5").data
         return self._files[path]
@@ -106,16 +107,14 @@ def _find(named: Path | None) -> tuple[Path, Path]:
     """The state folder, and the config."""
     if named:
         home = named.expanduser().absolute()
-        home = home / ".openclaw" if (home / ".openclaw/openclaw.json").is_file() else home
+        home = home / ".openclaw" if is_file(home / ".openclaw/openclaw.json") else home
     else:
         home, found = openclaw.places()[0], openclaw.usual_homes()
         if len(found) == 1 and not text(os.environ.get("OPENCLAW_STATE_DIR")):
             home = found[0]
     path = home / "openclaw.json"
-    if (elsewhere := text(os.environ.get("OPENCLAW_CONFIG_PATH"))) and not (
-        named and path.exists()
-    ):
+    if (elsewhere := text(os.environ.get("OPENCLAW_CONFIG_PATH"))) and not (named and exists(path)):
         path = Path(elsewhere).expanduser().absolute()
-    if not path.exists():
+    if not exists(path):
         raise NotFound(f"{path} does not exist. Name OpenClaw's state folder with --home.")
     return home, path

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import apsw
 
+from midwatch.core.paths import exists
 from midwatch.homes.openclaw.tables import Row, number, rows, view
 
 SHARED_VERSION = 18  # the layouts of OpenClaw 2026.9.6
@@ -36,7 +37,7 @@ def listed_agent_stores(db: apsw.Connection, home: Path) -> list[Path]:
         path = Path(row.path)
         usual = path.parts[-4:-3] == ("agents",) and path.parts[-2] == "agent"
         here = home.joinpath(*path.parts[-4:])
-        found.append(here if usual and (here.parent.exists() or not path.exists()) else home / path)
+        found.append(here if usual and (exists(here.parent) or not exists(path)) else home / path)
     return found
 
 

@@ -11,6 +11,7 @@ import apsw
 import msgspec
 from msgspec import Meta, Struct
 
+from midwatch.core.paths import exists
 from midwatch.core.usage import Usage
 from midwatch.homes import openclaw, sqlite, usage, zstd
 from midwatch.homes.openclaw import stores
@@ -75,7 +76,7 @@ def read(home: Path) -> Iterator[Spent]:
 
 def _stores(home: Path) -> list[Path]:
     found = sorted(home.glob(openclaw.AGENT_STORES))
-    if (shared := home / openclaw.SHARED_STORE).exists():
+    if exists(shared := home / openclaw.SHARED_STORE):
         found += usage.read(shared, partial(stores.listed_agent_stores, home=home))
     if not found:
         raise sqlite.Unreadable(

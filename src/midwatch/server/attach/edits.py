@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from midwatch.core.paths import exists, is_file
 from midwatch.core.secrets import redact
 from midwatch.homes import documents
 from midwatch.homes.documents import Document, Unsafe, dig
@@ -66,7 +67,7 @@ class Edits:
 
     def _keep(self, old: Document, new: Document) -> str | None:
         file = self._record.files[str(old.path)]
-        copy = str(files.keep_copy(old)) if old.path.exists() else None
+        copy = str(files.keep_copy(old)) if exists(old.path) else None
         if not file.in_force(old):
             file.kept, file.original = copy, files.digest(old.raw)
         elif file.written != files.digest(old.raw):
@@ -116,7 +117,7 @@ def _reverted(way_back: Record) -> Iterator[tuple[Document, bytes, Restored]]:
 
 
 def _original(file: File, now: Document) -> bytes | None:
-    if not file.kept or file.written != files.digest(now.raw) or not Path(file.kept).is_file():
+    if not file.kept or file.written != files.digest(now.raw) or not is_file(Path(file.kept)):
         return None
     raw = Path(file.kept).read_bytes()
     return raw if files.digest(raw) == file.original else None

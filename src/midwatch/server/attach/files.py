@@ -10,6 +10,7 @@ from pathlib import Path
 
 from midwatch.core.files import replace_durably
 from midwatch.core.limits import storable
+from midwatch.core.paths import exists, is_file
 from midwatch.homes import documents
 from midwatch.homes.documents import Document, Unsafe
 
@@ -27,7 +28,7 @@ def quoted(value: str) -> str:
 def check_writable(path: Path) -> None:
     """A rename would get past a read-only file, which somebody made so on purpose."""
     real = path.resolve()
-    if real.exists() and not real.stat().st_mode & stat.S_IWUSR:
+    if exists(real) and not real.stat().st_mode & stat.S_IWUSR:
         raise Unsafe(f"{path} is read-only")
     if not os.access(real.parent, os.W_OK):
         raise Unsafe(f"{real.parent} cannot be written by this user")
@@ -40,7 +41,7 @@ def keep_copy(document: Document) -> Path:
         copy = path.with_name(f"{path.name}.before-midwatch" + f".{number}" * (number > 1))
         if not os.path.lexists(copy):
             _write(copy, document.raw, 0o600, like=path)
-        if copy.is_file() and copy.read_bytes() == document.raw:
+        if is_file(copy) and copy.read_bytes() == document.raw:
             break
     return copy
 
@@ -50,13 +51,13 @@ def replace(old: Document, raw: bytes) -> None:
     real = old.path.resolve()
     if documents.read(old.path, old.format).raw != old.raw:
         raise Unsafe(f"{old.path} was changed by something else just now")
-    _write(real, raw, stat.S_IMODE(real.stat().st_mode) if real.exists() else 0o600, like=real)
+    _write(real, raw, stat.S_IMODE(real.stat().st_mode) if exists(real) else 0o600, like=real)
     if real.read_bytes() != raw:
         raise Unsafe(f"{old.path} does not hold what was just written to it")
 
 
 def _write(path: Path, raw: bytes, mode: int, *, like: Path) -> None:
-    owner = (like if like.exists() else like.parent).stat()
+    owner = (like if exists(like) else like.parent).stat()
     handle, name = tempfile.mkstemp(prefix=".midwatch-", dir=path.parent)
     draft = Path(name)
     try:

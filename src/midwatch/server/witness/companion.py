@@ -10,6 +10,7 @@ from pathlib import Path
 
 from midwatch.core.errors import ConfigError
 from midwatch.core.logs import log
+from midwatch.core.paths import exists
 from midwatch.server.witness.config import WitnessHome, locate
 
 _START_WITHIN_S = 60
@@ -35,7 +36,7 @@ class Companion:
         self._home.address_file.unlink(missing_ok=True)
         process, deadline = self._spawn(), time.monotonic() + _START_WITHIN_S
         try:
-            while not self._home.address_file.exists():
+            while not exists(self._home.address_file):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise ConfigError(f"the witness did not start with {self._config}; see above")
                 time.sleep(0.02)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from midwatch.core.errors import NotFound
+from midwatch.core.paths import is_dir
 from midwatch.homes.gateway import DATABASE
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
@@ -17,7 +18,7 @@ from midwatch.upkeep.snapshots.vault import Vault
 
 def examine(vault: Vault, progress: Progress = quietly) -> Examination:
     folder = vault.folder
-    if not folder.is_dir():
+    if not is_dir(folder):
         way_back = f". Put it back with {command('restore', vault)}" * bool(vault.good())
         raise NotFound(f"there is no folder {shown(folder)}{way_back}")
     homes = layouts.homes_in(folder)

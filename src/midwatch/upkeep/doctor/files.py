@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import apsw
 
+from midwatch.core.paths import exists
 from midwatch.homes import sqlite
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.doctor.findings import Finding
@@ -34,7 +35,7 @@ def examine(file: Path) -> Finding | None:
         why = databases.why_damaged(error)
         return Finding("store-corrupt", file, f"it is damaged ({shown(why)})", repairable=True)
     except sqlite.Unreadable as error:
-        if Path(f"{file}-journal").exists() and databases.is_cut_off(file):
+        if exists(Path(f"{file}-journal")) and databases.is_cut_off(file):
             action = "Start its program, which undoes that by itself. Keep the -journal file."
             return Finding("unknown", file, "a transaction was cut off", action)
         return Finding("unknown", file, shown(str(error)))
@@ -46,7 +47,7 @@ def read(file: Path, reader: Callable[[apsw.Connection], R]) -> R:
     try:
         return sqlite.read(file, reader, _WITHIN_S)
     except sqlite.TooSlow:
-        if Path(f"{file}-wal").exists() or size_of(Path(f"{file}-journal")):
+        if exists(Path(f"{file}-wal")) or size_of(Path(f"{file}-journal")):
             raise
     before = fingerprint(file)
     try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from midwatch.core.errors import Conflict
+from midwatch.core.paths import exists
 from midwatch.store import opening
 from midwatch.store.lock import FolderLock
 from midwatch.upkeep import layouts, owners, sidecars
@@ -83,7 +84,7 @@ class _Work:
                 self._vault.log("unrepairing", file=shown(step.path), snapshot=snapshot.id)
                 swap.undo(file, self._vault.files(snapshot), entries)
                 is_changed = True
-            elif file.exists() and file.stat().st_ino == step.inode:
+            elif exists(file) and file.stat().st_ino == step.inode:
                 self.steps.append(step)
             tree.clear_staging(file.parent)
         return is_changed

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from midwatch.core.errors import MidwatchError, TooLarge
+from midwatch.core.paths import is_file
 from midwatch.core.toml import read_toml
 from midwatch.homes import documents
 from midwatch.homes.hermes.files import MOST_BYTES, read_json
@@ -55,7 +56,7 @@ def find(folder: Path, homes: list[Home]) -> dict[Path, Parser]:
         for place, parsers in places
         for pattern, parser in parsers.items()
         for file in sorted(place.glob(pattern))
-        if file.is_file()
+        if is_file(file)
     }
 
 

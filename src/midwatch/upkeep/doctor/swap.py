@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from midwatch.core.files import replace_durably
+from midwatch.core.paths import exists, is_file
 from midwatch.upkeep import disk
 from midwatch.upkeep.snapshots import tree
 from midwatch.upkeep.snapshots.databases import SIDECARS
@@ -33,7 +34,7 @@ def staging(file: Path) -> Iterator[Path]:
 
 def swap(file: Path, draft: Path, like: Entry, beside: Mapping[Path, bytes]) -> None:
     """`beside` are other files that must change with it."""
-    if beside or any(Path(f"{file}{suffix}").exists() for suffix in SIDECARS):
+    if beside or any(exists(Path(f"{file}{suffix}")) for suffix in SIDECARS):
         for path, data in {file: _NOTICE, **beside}.items():
             with tree.creating(small := draft.with_name("small")) as out:
                 out.write(data)
@@ -45,7 +46,7 @@ def swap(file: Path, draft: Path, like: Entry, beside: Mapping[Path, bytes]) -> 
 
 
 def is_halfway(file: Path) -> bool:
-    return file.is_file() and file.stat().st_size == len(_NOTICE) and file.read_bytes() == _NOTICE
+    return is_file(file) and file.stat().st_size == len(_NOTICE) and file.read_bytes() == _NOTICE
 
 
 def undo(file: Path, copies: Path, entries: list[Entry]) -> None:

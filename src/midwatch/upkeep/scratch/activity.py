@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from midwatch.core.errors import Unavailable
+from midwatch.core.paths import exists
 from midwatch.upkeep.scratch.system import mount_points
 
 _PROC = Path("/proc")
@@ -22,7 +23,7 @@ class Activity:
         self._paths: dict[str, str] = {}
         self._unseen: list[int] = []
         self._others_hidden = False
-        if (_PROC / "self" / "fd").exists():
+        if exists(_PROC / "self" / "fd"):
             self._read_proc()
         else:
             self._ask_psutil()

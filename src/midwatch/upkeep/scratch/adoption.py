@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, NotFound
+from midwatch.core.paths import exists, is_dir
 from midwatch.homes import gateway, hermes, openclaw
 from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep.scratch.names import ADOPTED, QUARANTINE, spelled
@@ -92,8 +93,8 @@ def _suitable(folder: Path) -> Iterator[tuple[Quarantine, int]]:
             f"{spelled(folder)} is a link, and links are not followed. "
             f"It leads to {spelled(quarantine.folder)}."
         )
-    if not folder.is_dir():
-        problem = "is not a folder" if folder.exists() else "does not exist"
+    if not is_dir(folder):
+        problem = "is not a folder" if exists(folder) else "does not exist"
         raise NotFound(f"{spelled(folder)} {problem}")
     with opened(quarantine.folder) as descriptor:
         if what := _precious(quarantine.folder):

@@ -8,6 +8,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from midwatch.core.paths import exists, is_dir
 from midwatch.upkeep.scratch.outcomes import cause
 from midwatch.upkeep.scratch.tree import opened, read_small
 
@@ -41,7 +42,7 @@ def why_needed(folder: Path, place: str, is_checkout: bool) -> str | None:
 
 
 def _in_store(store: Path) -> str | None:
-    if (store / "worktrees").exists() and any((store / "worktrees").iterdir()):
+    if exists(store / "worktrees") and any((store / "worktrees").iterdir()):
         return "has worktrees registered"
     if _git(store, "for-each-ref", "refs/stash"):
         return "has a stash"
@@ -52,7 +53,7 @@ def _in_store(store: Path) -> str | None:
 
 def _in_checkout(checkout: Path, entry: Path) -> str | None:
     store = _store_of(checkout)
-    if (store / "commondir").exists():
+    if exists(store / "commondir"):
         return "is a linked worktree"
     if not store.is_relative_to(entry):  # a submodule's is inside, and is looked at in its turn
         return "is a checkout of a repository that is kept elsewhere"
@@ -69,7 +70,7 @@ def _in_checkout(checkout: Path, entry: Path) -> str | None:
 
 
 def _store_of(checkout: Path) -> Path:
-    if (checkout / ".git").is_dir():
+    if is_dir(checkout / ".git"):
         return (checkout / ".git").resolve()
     with opened(checkout) as descriptor:
         pointer = read_small(".git", descriptor)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, NotFound
 from midwatch.core.files import write_private
+from midwatch.core.paths import is_dir
 from midwatch.upkeep.scratch.names import KEEP, spelled
 from midwatch.upkeep.scratch.outcomes import cause
 from midwatch.upkeep.scratch.tree import exists, read_small
@@ -20,7 +21,7 @@ def keep(path: Path, for_s: float | None, reason: str | None) -> dict[str, str |
         raise NotFound(f"{spelled(path)} does not exist")
     if reason and len(reason) > _REASON_CHARACTERS:
         raise InvalidInput(f"the reason is longer than {_REASON_CHARACTERS} characters")
-    is_folder = path.is_dir() and not path.is_symlink()
+    is_folder = is_dir(path) and not path.is_symlink()
     marker = path / KEEP if is_folder else path.with_name(path.name + KEEP)
     until = datetime.now(UTC) + timedelta(seconds=for_s) if for_s else None
     fields = {

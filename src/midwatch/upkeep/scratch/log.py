@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from midwatch.core.paths import exists
 from midwatch.upkeep.disk import append_rows
 from midwatch.upkeep.scratch.outcomes import Outcome
 
@@ -35,7 +36,7 @@ class Log:
             self._append(rows)
 
     def _append(self, rows: list[dict[str, object]]) -> None:
-        if self._path.exists() and self._path.stat().st_size > _FILE_BYTES:
+        if exists(self._path) and self._path.stat().st_size > _FILE_BYTES:
             self._path.replace(self._older)
         when = {"at": datetime.now(UTC).isoformat(timespec="seconds")}
         append_rows(self._path, *(when | row for row in rows))

@@ -23,6 +23,7 @@ import msgspec
 
 from midwatch.core.errors import InvalidInput, Unavailable
 from midwatch.core.files import write_private
+from midwatch.core.paths import exists, is_dir
 from midwatch.upkeep.disk import sync
 from midwatch.upkeep.scratch import timekeeping
 from midwatch.upkeep.scratch.log import Log
@@ -73,7 +74,7 @@ class Batch:
         sync(self.path.parent)
 
     def is_unsettled(self) -> bool:
-        return self._moving.exists()
+        return exists(self._moving)
 
     def settle(self) -> None:
         self._moving.rename(self._settled)
@@ -89,7 +90,7 @@ class Batch:
         if names_in(self.held) or names_in(self.purging):
             return
         for path in self.path.iterdir():
-            path.rmdir() if path.is_dir() else path.unlink()
+            path.rmdir() if is_dir(path) else path.unlink()
         self.path.rmdir()
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from midwatch.core.errors import Conflict, MidwatchError, NotFound
+from midwatch.core.paths import is_dir
 from midwatch.upkeep.scratch import shield
 from midwatch.upkeep.scratch.copies import copy_tree
 from midwatch.upkeep.scratch.names import RESTORING, spelled, unspelled
@@ -35,7 +36,7 @@ class Held(Struct, gc=False):
 
 def known(folder: Path) -> Quarantine:
     quarantine = Quarantine(folder)
-    if not quarantine.exists() and not quarantine.folder.is_dir():
+    if not quarantine.exists() and not is_dir(quarantine.folder):
         raise NotFound(f"{spelled(folder)} is not a folder, and has no quarantine beside it")
     return quarantine
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput
+from midwatch.core.paths import exists, is_dir
 from midwatch.upkeep.disk import Progress, quietly, sized
 from midwatch.upkeep.scratch.copies import copy_file, make_folder
 from midwatch.upkeep.scratch.mirror import Difference, differences
@@ -31,9 +32,9 @@ def shield(
     quarantine = Quarantine(folder)
     if not os.path.lexists(quarantine.folder):
         summary.note(f"{spelled(folder)} does not exist.")
-        if not (quarantine.exists() and quarantine.mirror.exists()):
+        if not (quarantine.exists() and exists(quarantine.mirror)):
             return
-    elif not quarantine.folder.is_dir():
+    elif not is_dir(quarantine.folder):
         raise InvalidInput(f"{spelled(folder)} is not a folder")
     with quarantine.locked():
         quarantine.save_timeline()
@@ -46,7 +47,7 @@ def shield(
 
 def notice(quarantine: Quarantine) -> None:
     """Takes in what has gone since the last pass. The caller holds the lock."""
-    if quarantine.mirror.exists():
+    if exists(quarantine.mirror):
         for found in differences(quarantine, _leave_to_next_pass):
             _take_in(quarantine, found, GRACE_S)
 
@@ -54,13 +55,13 @@ def notice(quarantine: Quarantine) -> None:
 def renew(quarantine: Quarantine) -> list[Outcome]:
     """What was restored has left the quarantine, and is as old as when it was pruned: it must not
     wait for the next pass. The caller holds the lock. Returns the failures."""
-    done = _refresh(quarantine, Summary(), GRACE_S, quietly) if quarantine.mirror.exists() else ()
+    done = _refresh(quarantine, Summary(), GRACE_S, quietly) if exists(quarantine.mirror) else ()
     return [outcome for outcome in done if outcome.action == "failed"]
 
 
 def unnoticed(quarantine: Quarantine) -> Iterator[tuple[str, Measure]]:
     """The path and size of each of those, without changing anything."""
-    if quarantine.mirror.exists():
+    if exists(quarantine.mirror):
         for found in differences(quarantine, _leave_to_next_pass):
             for name, measure in _measure(found).items():
                 yield spelled(found.mirror.path(name)), measure

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from midwatch.core.paths import exists
 from midwatch.homes import sqlite
 from midwatch.upkeep import sidecars
 from midwatch.upkeep.disk import Progress, shown, sized
@@ -61,7 +62,7 @@ class Copier:
         """False if it must be kept as a plain file."""
         file, target = self._folder / entry.path, self._target / entry.path
         wal = Path(f"{file}-wal")
-        self._need_room(file.stat().st_size + (wal.stat().st_size if wal.exists() else 0))
+        self._need_room(file.stat().st_size + (wal.stat().st_size if exists(wal) else 0))
         try:
             sidecars.refuse_broken_wal(file)
             databases.copy(file, source, target)

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import apsw
 
+from midwatch.core.paths import exists, is_file
 from midwatch.homes import sqlite
 from midwatch.store.database import quoted
 from midwatch.upkeep.snapshots import tree
@@ -31,7 +32,7 @@ def is_sidecar(file: Path) -> bool:
     owner = Path(str(file).rpartition("-")[0])
     if not file.name.endswith("-journal") or owner.name.endswith(NAMES):
         return True
-    return owner.is_file() and not owner.is_symlink() and tree.begins(owner, MAGIC)
+    return is_file(owner) and not owner.is_symlink() and tree.begins(owner, MAGIC)
 
 
 def why_damaged(error: Exception) -> str:
@@ -61,7 +62,7 @@ def copy(file: Path, source: BinaryIO, target: Path) -> None:
         db.pragma("schema_version")  # a transaction takes its lock at its first read
         target.unlink(missing_ok=True)
         with tree.creating(target) as fresh:
-            if not Path(f"{file}-wal").exists():  # the file is then all of it, byte for byte
+            if not exists(Path(f"{file}-wal")):  # the file is then all of it, byte for byte
                 tree.pour(source, os.fstat(source.fileno()).st_size, fresh)
                 return
         with closing(connect(target)) as into:
@@ -83,7 +84,7 @@ def copy(file: Path, source: BinaryIO, target: Path) -> None:
 def is_cut_off(file: Path) -> bool:
     """Whether a writer died in mid-transaction. Only a writer can put that right, from the
     journal; so the two are kept together, as they are."""
-    if not Path(f"{file}-journal").exists():
+    if not exists(Path(f"{file}-journal")):
         return False
     with closing(connect(file, "mode=ro")) as db:
         try:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from midwatch.core.clock import Clock
 from midwatch.core.errors import MidwatchError
 from midwatch.core.files import write_private
+from midwatch.core.paths import exists
 from midwatch.homes.gateway import DATABASE, is_on_postgres
 from midwatch.store import opening, restoring
 from midwatch.store.database import Connection
@@ -77,10 +78,10 @@ def left_alone(folder: Path, wanted: Mapping[str, Entry], before: Path) -> Itera
 
 def _dropped(replaced: Path, scratch: Path, restored: Connection) -> list[Unfinished] | None:
     """Read from a copy: opening a database changes the files beside it."""
-    if not replaced.exists() or not replaced.stat().st_size:
+    if not exists(replaced) or not replaced.stat().st_size:
         return None
     for suffix in ("", "-wal"):
-        if Path(f"{replaced}{suffix}").exists():
+        if exists(Path(f"{replaced}{suffix}")):
             shutil.copyfile(f"{replaced}{suffix}", f"{scratch}{suffix}")
     try:
         with closing(Sqlite(scratch).connect(write=False)) as db:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct, to_builtins
 
 from midwatch.core.errors import ConfigError, Conflict
+from midwatch.core.paths import is_dir
 from midwatch.store.lock import FolderLock
 from midwatch.upkeep import disk, layouts, owners
 from midwatch.upkeep.disk import Progress, quietly, shown
@@ -201,7 +202,7 @@ class _Swap:
     def _sync_folders(self, paths: list[str]) -> None:
         folders = {(self._folder / path).parent for path in paths}
         tree.sync_all(
-            self._folder, [each for each in folders if os.access(each, os.R_OK) and each.is_dir()]
+            self._folder, [each for each in folders if os.access(each, os.R_OK) and is_dir(each)]
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 
 from midwatch.core.errors import Conflict, NotFound, describe
+from midwatch.core.paths import is_dir
 from midwatch.upkeep import disk, layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
 from midwatch.upkeep.scratch.names import QUARANTINE
@@ -68,7 +69,7 @@ def take(
 
 
 def _need_folder(vault: Vault) -> None:
-    if not vault.folder.is_dir():
+    if not is_dir(vault.folder):
         raise NotFound(f"there is no folder {shown(vault.folder)}")
 
 
@@ -187,6 +188,6 @@ def _notes(folder: Path, entries: Mapping[str, Entry], damaged: Mapping[str, str
             yield f"{shown(path)} is a damaged database, and was kept as it is"
         elif entry.kind == "link":
             real = Path(os.path.realpath(folder / path))
-            holds_data = real.is_dir() or path.endswith(databases.NAMES) or "/" not in path
+            holds_data = is_dir(real) or path.endswith(databases.NAMES) or "/" not in path
             if holds_data and not real.is_relative_to(folder):
                 yield f"{shown(path)} is a link to {shown(real)}, which is not in the snapshot"

@@ -12,6 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
+from midwatch.core.paths import exists
 from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep import disk
 from midwatch.upkeep.disk import shown
@@ -111,7 +112,7 @@ def is_intact(copy: Path, entry: Entry) -> bool:
 
 
 def clear_staging(folder: Path) -> None:
-    if (folder / STAGING).exists():
+    if exists(folder / STAGING):
         shutil.rmtree(folder / STAGING)
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from midwatch.core.errors import Busy, ConfigError, Conflict, InvalidInput, NotFound
 from midwatch.core.files import write_private
+from midwatch.core.paths import exists, is_dir
 from midwatch.homes.backups import VAULT_SUFFIX
 from midwatch.upkeep import disk
 from midwatch.upkeep.disk import shown
@@ -63,7 +64,7 @@ class Vault:
 
     def _numbered(self) -> list[tuple[int, Path]]:
         """Numbers give the order, so that a wrong clock cannot make the newest look the oldest."""
-        places = self.path.iterdir() if self.path.is_dir() else ()
+        places = self.path.iterdir() if is_dir(self.path) else ()
         return sorted((int(m[1]), place) for place in places if (m := _ID.fullmatch(place.name)))
 
     def next_id(self, at: datetime) -> str:
@@ -91,7 +92,7 @@ class Vault:
     def refuse_if_anothers(self) -> None:
         """Two folders of one name, sent to one place, would evict and restore each other."""
         for last in self.good()[-1:]:
-            if last.folder != shown(self.folder) and Path(last.folder).exists():
+            if last.folder != shown(self.folder) and exists(Path(last.folder)):
                 raise Conflict(f"{shown(self.path)} holds the backups of {last.folder}")
 
     def find(self, name: str | None) -> Snapshot:
@@ -132,7 +133,7 @@ class Vault:
         write_private(self.path / snapshot.id / _SPARED, why.encode() + b"\n")
 
     def is_spared(self, snapshot: Snapshot) -> bool:
-        return (self.path / snapshot.id / _SPARED).exists()
+        return exists(self.path / snapshot.id / _SPARED)
 
     def remove(self, snapshot: Snapshot, why: str) -> None:
         self.log("removed", snapshot=snapshot.id, bytes=snapshot.bytes, why=why)

@@ -5,6 +5,7 @@ import shutil
 from contextlib import ExitStack
 
 from midwatch.core.errors import Conflict, MidwatchError, NotFound
+from midwatch.core.paths import is_dir
 from midwatch.upkeep import owners
 from midwatch.upkeep.disk import shown
 from midwatch.upkeep.snapshots.manifest import BadSnapshot
@@ -17,7 +18,7 @@ from midwatch.upkeep.upgrade.record import Plan
 
 
 def find_desk(vault: Vault, stack: ExitStack) -> Vault:
-    if not vault.path.is_dir():
+    if not is_dir(vault.path):
         raise NotFound(f"no upgrade of {shown(vault.folder)} is recorded in {shown(vault.path)}")
     return working_vault(vault, stack)
 
@@ -106,7 +107,7 @@ def _put_back(job: Job, vault: Vault, snapshot: str, desk: Vault) -> Restored:
 def _make_way(job: Job, vault: Vault) -> None:
     """The upgrade may have removed the folder itself, or put a link or a file in its place."""
     folder = vault.folder
-    if folder.is_symlink() or (os.path.lexists(folder) and not folder.is_dir()):
+    if folder.is_symlink() or (os.path.lexists(folder) and not is_dir(folder)):
         place = vault.path / f"displaced-{job.record.tag[:8]}"
         vault.log("displaced", to=place.name)
         shutil.move(folder, place)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from midwatch.core.errors import InvalidInput, NotFound
+from midwatch.core.paths import is_dir
 from midwatch.homes import sqlite
 from midwatch.upkeep import owners
 from midwatch.upkeep.disk import shown, sized
@@ -23,7 +24,7 @@ def usage(vault: Vault, plan: Plan) -> None:
     if not plan.run.strip():
         raise InvalidInput("give the command that upgrades it, as --run CMD")
     for each in filter(None, (folder, program)):
-        if not each.is_dir():
+        if not is_dir(each):
             raise NotFound(f"there is no folder {shown(each)}")
         if vault.path.is_relative_to(each):
             raise InvalidInput(

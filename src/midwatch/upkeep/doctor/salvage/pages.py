@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from midwatch.core.errors import MidwatchError
+from midwatch.core.paths import exists
 from midwatch.upkeep import sidecars
 from midwatch.upkeep.doctor.salvage import nodes
 from midwatch.upkeep.doctor.salvage.nodes import Cell, Garbled, Node, Value
@@ -37,7 +38,7 @@ class Pages:
 
     def __init__(self, file: Path, stack: ExitStack, like: "Pages | None" = None) -> None:
         """`like` is an earlier copy, which stands in for what the header no longer says."""
-        self._main = stack.enter_context(file.open("rb")) if file.exists() else None
+        self._main = stack.enter_context(file.open("rb")) if exists(file) else None
         self._overlay = overlay = sidecars.overlay(file)
         self._laid = stack.enter_context(overlay.file.open("rb")) if overlay else None
         self.wal_is_broken = bool(overlay and overlay.broken)
@@ -54,7 +55,7 @@ class Pages:
         self.has_settings = found is not None
         self.has_header = bool(self.free_list) and read_at(self._main, 0, len(MAGIC)) == MAGIC
         self.settings: Settings = found or (like.settings if like else self._likely_settings())
-        had_wal = Path(f"{file}-wal").exists() or bool(like and like.uses_wal)
+        had_wal = exists(Path(f"{file}-wal")) or bool(like and like.uses_wal)
         self.uses_wal: bool = head[18] == 2 if first_half else had_wal
 
     def _stated_size(self) -> int:

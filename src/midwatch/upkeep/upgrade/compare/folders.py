@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from midwatch.core.errors import MidwatchError, describe
+from midwatch.core.paths import exists, is_dir
 from midwatch.upkeep import layouts
 from midwatch.upkeep.disk import Progress, quietly, shown
 from midwatch.upkeep.snapshots import tree
@@ -37,10 +38,10 @@ def compare(
     progress: Progress = quietly,
 ) -> list[Difference]:
     """With `live`, the agent has been started, and has been about its business."""
-    if vault.folder.is_symlink() or not vault.folder.is_dir():
+    if vault.folder.is_symlink() or not is_dir(vault.folder):
         return [loss(".", (), "the folder itself is gone")]
     scratch = vault.path / "comparing"
-    if scratch.exists():
+    if exists(scratch):
         shutil.rmtree(scratch)
     scratch.mkdir(mode=0o700)
     try:

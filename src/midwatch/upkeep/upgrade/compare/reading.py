@@ -20,6 +20,7 @@ from typing import IO, Any, cast
 
 import apsw
 
+from midwatch.core.paths import exists
 from midwatch.homes import sqlite, zstd
 from midwatch.homes.documents.formats import FORMATS
 from midwatch.store.database import quoted
@@ -176,7 +177,7 @@ def _database(file: Path, scratch: Path, stack: ExitStack) -> Content:
 
 
 def _copy(file: Path, copy: Path) -> None:
-    if Path(f"{file}-wal").exists() or not databases.is_cut_off(file):
+    if exists(Path(f"{file}-wal")) or not databases.is_cut_off(file):
         with tree.reading(file) as source:
             return databases.copy(file, source, copy)
     for suffix in ("", "-journal"):

@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 
 from midwatch.core.errors import describe
+from midwatch.core.paths import exists
 from midwatch.core.work import LOCAL
 from midwatch.store.journal import digest
 from midwatch.store.opening import Marker
@@ -72,7 +73,7 @@ class Audit:
 
     def _start_afresh(self, broken: Broken) -> None:
         trail, old = self.trail, self._path()
-        kept = f" What the witness had read is in {old}." if old and old.exists() else ""
+        kept = f" What the witness had read is in {old}." if old and exists(old) else ""
         occurrence = str(trail.history)
         found = self._restored(old, occurrence) if old and kept else None
         self.result.findings.append(found or broken.finding(self.subject, kept, occurrence))

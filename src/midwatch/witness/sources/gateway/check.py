@@ -10,6 +10,7 @@ from msgspec import Struct
 from midwatch.core import config, files
 from midwatch.core.config import Seconds, Token, Url
 from midwatch.core.errors import MidwatchError
+from midwatch.core.paths import is_dir
 from midwatch.core.secrets import Secret
 from midwatch.core.threads import in_thread
 from midwatch.core.toml import decode_text
@@ -156,7 +157,7 @@ class GatewayCheck(Check, frozen=True, kw_only=True):
             await in_thread(self._audit, await self._api(beat, look), look, marker, result)
 
     def _read_disk(self, look: Look, result: Result) -> None:
-        if self.home and self.home.is_dir():
+        if self.home and is_dir(self.home):
             storage.examine_disk(self.home, look.recall(_Memory).disk, look.clock.now_ms(), result)
 
     def _audit(self, source: Source, look: Look, marker: Marker | None, result: Result) -> None:

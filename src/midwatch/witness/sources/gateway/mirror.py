@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
+from midwatch.core.paths import exists
 from midwatch.core.work import OURS
 from midwatch.store.journal import Entry
 from midwatch.witness.sources.gateway.accounts import Account, Progress
@@ -53,7 +54,7 @@ class Mirror:
     @contextmanager
     def open(cls, path: Path | None) -> Iterator["Mirror"]:
         """With no path it keeps accounts in memory, and no entries."""
-        if path and not path.exists():
+        if path and not exists(path):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             for old in sorted(path.parent.glob("journal-*.db"), key=_age)[: 1 - _KEEP_MIRRORS]:
                 old.unlink()

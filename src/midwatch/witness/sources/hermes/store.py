@@ -8,6 +8,7 @@ import apsw
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from midwatch.core.paths import exists
 from midwatch.homes import sqlite
 from midwatch.homes.hermes import ledger, samples, transcript
 from midwatch.homes.hermes.files import Malformed
@@ -205,7 +206,7 @@ def _trace(path: Path, store: Store, result: Result) -> str:
         return f"it had numbered {store.head.issued:,} messages"
     if routes := _used_routes(path.parent, result):
         return f"sessions.json names {len(routes)} of its sessions"
-    remains = ("state.db-wal", "state.db.*") if not path.exists() else ("state.db.*",)
+    remains = ("state.db-wal", "state.db.*") if not exists(path) else ("state.db.*",)
     for pattern in (*remains, "state-snapshots/*/state.db"):
         for file in path.parent.glob(pattern):
             return f"{file.relative_to(path.parent)} is there"

@@ -6,6 +6,7 @@ from typing import ClassVar
 import msgspec
 
 from midwatch.core.config import Seconds
+from midwatch.core.paths import exists
 from midwatch.core.threads import in_thread
 from midwatch.homes import openclaw
 from midwatch.homes.openclaw.gateway import Lease
@@ -62,7 +63,7 @@ class OpenClawCheck(Check, frozen=True, kw_only=True):
         result = visit.result
         files = None
         with contained(result, "disk-filling"):
-            if visit.home.exists():
+            if exists(visit.home):
                 storage.examine_disk(visit.home, memory.disk, now_ms, result)
         with contained(result, "store-corrupt"):
             files = rest.fingerprint(visit)

@@ -7,6 +7,7 @@ import apsw
 from msgspec.structs import replace
 
 from midwatch.core.clock import instant
+from midwatch.core.paths import exists, is_dir
 from midwatch.homes import sqlite
 from midwatch.homes.openclaw import AGENT_STORES, queues, stores, transcripts
 from midwatch.homes.openclaw.events import Event
@@ -41,7 +42,7 @@ def examine(visit: Visit, path: Path, scan: storage.Scan, existed: str) -> bool:
 
 def examine_shared(visit: Visit) -> bool:
     existed = "it was there before" if visit.memory.seen else ""
-    if visit.shared.parent.is_dir() and any(visit.home.glob(AGENT_STORES)):
+    if is_dir(visit.shared.parent) and any(visit.home.glob(AGENT_STORES)):
         existed = "an agent's store is there, and OpenClaw makes this one first"
     return examine(visit, visit.shared, visit.memory.scan, existed)
 
@@ -55,7 +56,7 @@ def agent_stores(visit: Visit, shared: Shared) -> dict[str, str]:
     files = visit.home.glob(AGENT_STORES + "*")
     found = {name(file.with_name("openclaw-agent.sqlite")): "" for file in sorted(files)}
     for known, agent in list(visit.memory.agents.items()):
-        if agent.seen and (not shared.layout or (visit.home / known).parent.exists()):
+        if agent.seen and (not shared.layout or exists((visit.home / known).parent)):
             found[known] = "it was there before"
     found |= {name(path): "the shared store lists it" for path in shared.agent_stores}
     visit.memory.agents = {key: visit.memory.agents.get(key) or Agent() for key in found}
