@@ -76,7 +76,9 @@ async def test_one_that_a_dead_node_leaves_is_removed_by_another(
     other = Rig(folder, clock)
     try:
         await other.start(toml)
+        board.error = Unavailable("down")  # or the dying node may yet remove it itself
         await rig.crash()
+        board.error = None
         assert board.shown() == ["Once …"]
         await clock.until(lambda: not board.shown(), within_s=12)
     finally:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from midwatch.console.gateway import approvals, messages
+from midwatch.console.gateway import approvals, messages, work
 from midwatch.core.errors import StoreRefused
 from midwatch.store import browsing
 from midwatch.store.meter import views as metered
@@ -146,7 +146,7 @@ async def test_a_schedule_can_be_run_and_its_result_is_in_the_chat(rig, ids, vis
     assert "No news today." in (await visitor.get("chat")).text
 
 
-async def test_lanes_show_what_runs_and_what_waits(rig, visitor, clock):
+async def test_lanes_show_what_runs_and_what_waits(rig, visitor, clock, monkeypatch):
     rig.reply = for_ever
     await rig.start("lanes.chat = 1")
     await visitor.log_in()
@@ -154,6 +154,9 @@ async def test_lanes_show_what_runs_and_what_waits(rig, visitor, clock):
     await clock.run(5)
     seen = await visitor.get("lanes")
     assert "chat 1 1 for up to 5 s 1 for up to 5 s" in seen.text and seen.rows == both
+    assert "are shown" not in seen.text
+    monkeypatch.setattr(work, "_PAGE", 1)
+    assert "Only 1 are shown" in (await visitor.get("lanes")).text
 
 
 async def test_spend_agrees_with_the_report_and_names_the_rewrite(rig, provider, ids, visitor):

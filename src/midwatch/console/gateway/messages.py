@@ -55,6 +55,7 @@ async def attention(sources: Sources, visit: Visit) -> Page:
             stuck=browsing.search(db, _STUCK, before, _PAGE),
             is_later_page=before != NEWEST,
             in_doubt=browsing.in_doubt(db, _PAGE),
+            most=_PAGE,
             effects=approvals.unknown(db),
             effect_count=effect_count,
             asked=asked,

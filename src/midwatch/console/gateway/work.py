@@ -33,6 +33,7 @@ async def lanes(sources: Sources, visit: Visit) -> Page:
             slots=slots,
             overview=views.overview(db, store.read.now_ms(), list(store.halts)),
             running=browsing.search(db, Wanted(states=("running",)), NEWEST, _PAGE).found,
+            most=_PAGE,
             next=[message for lane in slots for message in browsing.next_in(db, lane, _NEXT)],
         )
 
