@@ -42,13 +42,11 @@ async def start_command(rig, source, toml=""):
 async def caller():
     """A port that an agent connects to, to say that it has begun. The line ends when it does."""
     calls = asyncio.Queue()
-    async with await asyncio.start_server(
-        lambda *ends: calls.put_nowait(ends), "127.0.0.1"
-    ) as server:
-        calls.code = (
-            f"line = __import__('socket').create_connection({server.sockets[0].getsockname()})"
-        )
-        yield calls
+    server = await asyncio.start_server(lambda *ends: calls.put_nowait(ends), "127.0.0.1")
+    address = server.sockets[0].getsockname()
+    calls.code = f"line = __import__('socket').create_connection({address})"
+    yield calls
+    server.close()  # from Python 3.12, to wait for that is to wait for our own end of each line
 
 
 @pytest.mark.parametrize("define", ["def", "async def"])
