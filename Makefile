@@ -15,7 +15,7 @@ test-peers: .venv/dev.ok .peers/hermes/ok
 	tests/peers/offline $(BIN)/pytest -m peers -s tests/peers/test_hermes.py tests/peers/test_witness_hermes.py tests/peers/test_attach_hermes.py tests/peers/test_relay_hermes.py tests/peers/test_backup_hermes.py tests/peers/test_gate_hermes.py $(ARGS)
 
 test-slow: .venv/dev.ok .peers/synapse/ok
-	$(BIN)/pytest -n 4 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "slow and not release" $(ARGS)
 
 test-wheel: .venv/dev.ok
 	$(BIN)/pytest -m wheel -v tests/wheel $(ARGS)
@@ -45,6 +45,7 @@ prove: .venv/dev.ok
 # What a release must pass besides .ci/run. The figures stay in dist/, beside the wheel.
 release: .venv/dev.ok
 	mkdir -p dist
+	$(BIN)/pytest -m release
 	$(BIN)/midwatch drill midwatch --html dist/drill.html
 	$(BIN)/midwatch drill radius --limit 2m --record dist/radius.jsonl
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .

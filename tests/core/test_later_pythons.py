@@ -33,6 +33,7 @@ def traps(source):
     return [trap for node in nodes for trap in hidden_names(node) + hidden_errors(node)]
 
 
+@pytest.mark.slow
 def test_the_source_has_neither_trap():
     both = "class A:\n url: routes.Route\n def routes(self): return self.home.is_dir()"
     assert traps(both) == ["routes", "self.home.is_dir()"]

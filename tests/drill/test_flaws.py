@@ -44,6 +44,7 @@ async def test_flaws_fail_exactly_what_they_imply(tmp_path, flaws, failing):
     assert (verdicts(results, "fail"), verdicts(results, "unknown")) == (failing, set()), story
 
 
+@pytest.mark.release
 @pytest.mark.timeout(600)
 async def test_midwatch_passes_every_scenario(tmp_path):
     done = await midwatch("drill", "midwatch", "--json", cwd=tmp_path, within_s=590)

@@ -14,6 +14,7 @@ from tests.proofs.schedules import EVERYTHING, Schedule, explain, simulate
 QUICK = range(40)
 
 
+@pytest.mark.slow
 def test_random_faults_break_no_promise_and_every_kind_strikes():
     struck = Counter()
     for seed in range(200):

@@ -288,6 +288,7 @@ async def test_while_the_store_fails_sends_go_straight_through_and_are_recorded_
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.slow
 async def test_a_whole_life_on_either_database(request, rig, telegram, agent, clock, database):
     top = ""
     if database == "postgres":

@@ -82,6 +82,7 @@ async def test_the_status_of_a_frozen_gateway_is_unknown(gateway):
         (["up", "--agent", "hermes"], "API_SERVER_KEY"),
     ],
 )
+@pytest.mark.slow
 async def test_a_mistake_exits_2_with_the_fix_and_leaves_nothing_behind(tmp_path, args, words):
     result = await midwatch(*args, cwd=tmp_path)
     assert (result.code, list(tmp_path.iterdir())) == (2, [])

@@ -24,6 +24,7 @@ def openai(model):
     return f'[agent]\nkind = "openai"\nurl = "{model.url}/v1"\nmodel = "m"\n'
 
 
+@pytest.mark.slow
 async def test_the_readmes_example_works_on_the_starter_config(gateway):
     if not shutil.which("curl"):
         pytest.skip("curl is not installed")

@@ -47,6 +47,7 @@ async def chores_done(rig, clock, after_s, kind, jobs=1):
     return list(events)
 
 
+@pytest.mark.slow
 async def test_the_gateway_backs_itself_up_and_says_when_it_cannot(rig, clock):
     await start(rig, '[backup]\nalso = ["agent"]')
     watched = Watched(
@@ -148,6 +149,7 @@ async def test_a_restore_says_what_is_repeated_and_dropped_and_marks_old_sends(
 
 
 @pytest.mark.parametrize("harm", ["damaged", "emptied", "gone"])
+@pytest.mark.slow
 async def test_a_store_that_is_refused_starts_again_after_a_restore(rig, harm):
     await rig.start("")
     kept = await rig.ask("remember me")
